@@ -1,0 +1,84 @@
+"""Awaitable calls, which leave the event loop only when they are large."""
+
+import asyncio
+import contextvars
+import functools
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from typing import Any
+
+from tokpool._load import info, wrap
+
+# Characters or ids that native code handles in less than the 100 µs of a hop to a thread and back.
+_INLINE = 4096
+# What one more string, number or container costs beside a character.
+_OBJECT = 16
+# How much slower the general path is than the fast one, roughly.
+_GENERAL = 50
+
+
+class AsyncTokenizer:
+    """A tokenizer's five main calls as awaitables, with the same arguments and results.
+
+    Large calls run in `executor`, or in the loop's default one. A cancelled call that has already
+    started there runs to its end, and its result is dropped.
+    """
+
+    def __init__(self, tokenizer: Any, executor: Executor | None = None) -> None:
+        self._tokenizer, self._executor = wrap(tokenizer), executor
+        found = info(self._tokenizer)
+        self._inline_encoding = _INLINE if found["path"] == "fast" else _INLINE // _GENERAL
+        self._inline_decoding = _INLINE if found.get("native_decoding") else _INLINE // _GENERAL
+
+    async def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return await self._run(self._tokenizer, self._encodes_briefly(args, kwargs), args, kwargs)
+
+    async def encode(self, *args: Any, **kwargs: Any) -> Any:
+        return await self._run(self._tokenizer.encode, self._encodes_briefly(args, kwargs), args, kwargs)
+
+    async def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any:
+        return await self._run(self._tokenizer.apply_chat_template, self._encodes_briefly(args, kwargs), args, kwargs)
+
+    async def decode(self, *args: Any, **kwargs: Any) -> Any:
+        return await self._run(self._tokenizer.decode, self._decodes_briefly(args, kwargs), args, kwargs)
+
+    async def batch_decode(self, *args: Any, **kwargs: Any) -> Any:
+        return await self._run(self._tokenizer.batch_decode, self._decodes_briefly(args, kwargs), args, kwargs)
+
+    def _encodes_briefly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        # Padding and overflow windows can make a large result from a small text.
+        if kwargs.get("return_overflowing_tokens"):
+            return _fits((args, kwargs), _INLINE // _GENERAL)
+        width = kwargs.get("pad_to_multiple_of") or 0
+        if kwargs.get("padding") == "max_length":
+            width = kwargs.get("max_length") or self._tokenizer.model_max_length
+        texts = args[0] if args else kwargs.get("text")
+        rows = len(texts) if isinstance(texts, list | tuple) else 1
+        return isinstance(width, int) and _fits((args, kwargs), self._inline_encoding - width * rows)
+
+    def _decodes_briefly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        return _fits((args, kwargs), self._inline_decoding)
+
+    async def _run(self, call: Callable[..., Any], brief: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if brief:
+            return call(*args, **kwargs)
+        work = functools.partial(contextvars.copy_context().run, call, *args, **kwargs)
+        return await asyncio.get_running_loop().run_in_executor(self._executor, work)
+
+
+def _fits(arguments: Any, room: int) -> bool:
+    """Whether the characters and ids in nested arguments are few enough. It stops counting at `room`."""
+    waiting = [arguments]
+    room += 3 * _OBJECT
+    while waiting and room >= 0:
+        value = waiting.pop()
+        room -= _OBJECT
+        if isinstance(value, str):
+            room -= len(value) * (1 if value.isascii() else 2)
+        elif isinstance(value, list | tuple | Mapping):
+            room -= len(value)
+            if room >= 0 and not (isinstance(value, list) and value and isinstance(value[0], int)):
+                waiting.extend(value.values() if isinstance(value, Mapping) else value)
+        elif hasattr(value, "shape"):
+            room -= functools.reduce(lambda size, side: size * side, value.shape, 1)
+    return room >= 0

@@ -1,0 +1,65 @@
+"""Streaming decode for tokenizers whose text the native stream cannot predict.
+
+These are classes with a `decode` of their own, and decoders that look at neighbouring tokens.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from tokpool import _native
+
+# Ids kept as context. The window is cut back to this when it has doubled.
+_CONTEXT = 16
+# The most ids that an unfinished character can take.
+_UNFINISHED = 3
+
+
+class WindowStream:
+    """Decodes the last few ids with the tokenizer's own `decode`, and returns what is new."""
+
+    def __init__(self, tokenizer: Any, prompt_ids: Sequence[int], skip_special_tokens: bool) -> None:
+        self._tokenizer, self._skip = tokenizer, skip_special_tokens
+        self._skipped = set(tokenizer.all_special_ids) if skip_special_tokens else set()
+        self._window: list[int] = []
+        self._text, self._sent = "", 0
+        for id in _native.checked_ids(prompt_ids)[-4 * _CONTEXT :]:
+            self._push(id)
+
+    def step(self, id_or_ids: Any) -> str:
+        """Takes one id or several, and returns the text that they complete, which may be ""."""
+        try:
+            ids = [operator.index(id_or_ids)]
+        except TypeError:
+            ids = id_or_ids
+        return "".join([self._push(id) for id in _native.checked_ids(ids)])
+
+    def finish(self) -> str:
+        """Returns what is still held back."""
+        return self._take(len(self._text))
+
+    def _push(self, id: int) -> str:
+        # A run of skipped tokens must not push the context out.
+        if not (self._window and {id, self._window[-1]} <= self._skipped):
+            self._window.append(id)
+        self._text = self._decode(self._window)
+        new = self._take(max(len(self._text.rstrip("\ufffd")), len(self._text) - _UNFINISHED))
+        if len(self._window) >= 2 * _CONTEXT:
+            self._shorten()
+        return new
+
+    def _take(self, end: int) -> str:
+        new, self._sent = self._text[self._sent : end], max(self._sent, end)
+        return new
+
+    def _shorten(self) -> None:
+        # Prefer a start that is not inside a character.
+        for keep in range(_CONTEXT, _CONTEXT + _UNFINISHED + 1):
+            text = self._decode(self._window[-keep:])
+            if not text.startswith("\ufffd"):
+                break
+        self._sent = max(0, self._sent - len(self._text) + len(text))
+        self._window, self._text = self._window[-keep:], text
+
+    def _decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=self._skip, clean_up_tokenization_spaces=False))

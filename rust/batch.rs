@@ -1,0 +1,149 @@
+//! One call: every item encoded and truncated, and the batch's width settled.
+
+use std::ops::Range;
+
+use tokenizers::{PaddingParams, PaddingStrategy, TruncationParams};
+
+use crate::assemble::truncate;
+use crate::config::MAX_PADDED_TOKENS;
+use crate::fast::Spelling;
+use crate::sequence::{Enough, Input, Tokens};
+use crate::{Error, Result, Snapshot, threads};
+
+/// What transformers writes into the shared backend before each call.
+#[derive(Clone, Default)]
+pub struct Options {
+    pub add_special_tokens: bool,
+    pub split_special_tokens: bool,
+    pub truncation: Option<TruncationParams>,
+    pub padding: Option<PaddingParams>,
+    pub offsets: bool,
+}
+
+pub struct Item<S> {
+    pub first: S,
+    pub second: Option<S>,
+}
+
+impl<S> Item<S> {
+    pub fn iter(&self) -> impl Iterator<Item = &S> {
+        std::iter::once(&self.first).chain(&self.second)
+    }
+
+    pub fn map<'a, T>(&'a self, each: impl Fn(&'a S) -> T) -> Item<T> {
+        Item { first: each(&self.first), second: self.second.as_ref().map(each) }
+    }
+
+    pub fn try_map<'a, T, E>(
+        &'a self,
+        mut each: impl FnMut(usize, &'a S) -> std::result::Result<T, E>,
+    ) -> std::result::Result<Item<T>, E> {
+        Ok(Item { first: each(0, &self.first)?, second: self.second.as_ref().map(|s| each(1, s)).transpose()? })
+    }
+}
+
+pub struct Row {
+    pub tokens: Item<Tokens>,
+    /// The part of each sequence that truncation keeps.
+    pub kept: [Range<usize>; 2],
+    /// With special tokens, without padding.
+    pub len: usize,
+    /// Of all `len` tokens, if the call asked for them.
+    pub offsets: Vec<(usize, usize)>,
+}
+
+pub struct Batch {
+    pub options: Options,
+    pub(crate) rows: Vec<Row>,
+    /// Shorter rows are padded to this.
+    pub(crate) width: usize,
+}
+
+/// The effort that pays for starting one more thread: about 150 µs.
+const EFFORT_PER_THREAD: usize = 32_768;
+
+impl Snapshot {
+    /// An estimate of the work, in characters of English on the fast path. Counting stops at `cap`.
+    pub fn effort(&self, items: &[Item<Input>], cap: usize) -> usize {
+        let texts = || items.iter().flat_map(Item::iter).flat_map(Input::texts);
+        let chars = texts().map(|text| text.len() + 16).sum::<usize>();
+        match &*self.fast {
+            Err(_) => chars.saturating_mul(100),
+            Ok(_) if chars >= cap => chars,
+            Ok(_) => chars + 6 * texts().map(|text| text.count_non_ascii()).sum::<usize>(),
+        }
+    }
+
+    /// The threads worth using for these items.
+    pub fn threads_for(&self, items: &[Item<Input>]) -> usize {
+        let wanted = if items.len() > 1 { self.effort(items, 8 * EFFORT_PER_THREAD) / EFFORT_PER_THREAD } else { 1 };
+        if wanted > 1 { wanted.min(threads::limit()) } else { 1 }
+    }
+
+    pub fn encode(&self, items: &[Item<Input>], options: Options, threads: usize) -> Result<Batch> {
+        if let Some(truncation) = &options.truncation {
+            truncate::check_stride(truncation, self.template.added(false))?;
+        }
+        let rows = threads::map(items.len(), threads, |index| {
+            let placed = |error: Error| if items.len() > 1 { error.at(format!("batch item {index}")) } else { error };
+            self.row(&items[index], &options).map_err(placed)
+        });
+        let rows = rows.into_iter().collect::<Result<Vec<Row>>>()?;
+        let width = options.padding.as_ref().map_or(Ok(0), |padding| width(&rows, padding))?;
+        Ok(Batch { options, rows, width })
+    }
+
+    fn row(&self, item: &Item<Input>, options: &Options) -> Result<Row> {
+        let pair = item.second.is_some();
+        let truncation = self.template.room(options, pair);
+        let named = |which: usize| move |error: Error| error.at(["text", "text_pair"][which]);
+        item.try_map(|which, input| input.admit().map_err(named(which)))?;
+        let encode = |enough| {
+            item.try_map(|which, input| {
+                let split = options.split_special_tokens;
+                let tokens = match options.offsets {
+                    true => self.aligned(input, split, self.spelling()).map(|found| Tokens::Aligned(Box::new(found))),
+                    false => self.tokens(input, split, enough),
+                };
+                tokens.map_err(named(which))
+            })
+        };
+        let enough = truncation.as_ref().map(|room| Enough { count: room.max_length, drop: room.direction });
+        let mut tokens = encode(enough)?;
+        let overlong = |tokens: &Tokens| matches!((tokens, enough), (Tokens::Ids(ids), Some(e)) if ids.len() > e.count);
+        if pair && tokens.iter().all(overlong) {
+            // The longer of the two gets the odd token, so their true lengths matter.
+            tokens = encode(None)?;
+        }
+        let kept = truncate::kept(&tokens.map(|tokens| tokens.ids().len()), truncation.as_ref())?;
+        let len = self.template.layout(pair, options.add_special_tokens)?.len(&kept);
+        let mut row = Row { tokens, kept, len, offsets: Vec::new() };
+        if options.offsets {
+            row.offsets = self.processed(item, &row, options)?.get_offsets().to_vec();
+            if self.spelling() == Spelling::Blank {
+                row.tokens = row.tokens.map(|tokens| Tokens::Ids(tokens.ids().to_vec()));
+            }
+        }
+        Ok(row)
+    }
+
+    /// Spelling out tokens costs more than finding their offsets, so it is left out where possible.
+    fn spelling(&self) -> Spelling {
+        let traceable = self.fast.as_ref().as_ref().is_ok_and(|fast| fast.traces());
+        if traceable && !self.template.trims_offsets { Spelling::Blank } else { Spelling::Full }
+    }
+}
+
+fn width(rows: &[Row], padding: &PaddingParams) -> Result<usize> {
+    let (asked, length) = match padding.strategy {
+        PaddingStrategy::Fixed(length) => ("max_length", length),
+        PaddingStrategy::BatchLongest => ("the longest row", rows.iter().map(|row| row.len).max().unwrap_or(0)),
+    };
+    let multiple = padding.pad_to_multiple_of.unwrap_or(1).max(1);
+    let width = length.checked_next_multiple_of(multiple).unwrap_or(usize::MAX);
+    MAX_PADDED_TOKENS.admit(width.saturating_mul(rows.len()), || {
+        let rounded = if width == length { String::new() } else { format!(" with pad_to_multiple_of={multiple}") };
+        format!("padding {} row(s) to {width} tokens ({asked}{rounded})", rows.len())
+    })?;
+    Ok(width)
+}

@@ -1,0 +1,42 @@
+//! The one error type, whose variants name the Python exception they become.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Error {
+    Value(String),
+    Type(String),
+    Overflow(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    /// Says which argument or batch item is at fault.
+    pub fn at(mut self, place: impl std::fmt::Display) -> Self {
+        let (Self::Value(message) | Self::Type(message) | Self::Overflow(message)) = &mut self;
+        *message = format!("{place}: {message}");
+        self
+    }
+}
+
+impl From<tokenizers::Error> for Error {
+    fn from(error: tokenizers::Error) -> Self {
+        Self::Value(error.to_string())
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Value(format!("the tokenizer's JSON cannot be read: {error}"))
+    }
+}
+
+/// Runs code of the tokenizers crate, which panics on some input. Nothing shared is left half
+/// written by that: snapshots are immutable.
+pub fn contain<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Error::Value(format!("the tokenizer's pipeline cannot process this: {}", text.unwrap_or("no cause given"))))
+    })
+}

@@ -1,0 +1,29 @@
+//! The printable characters in which byte-level vocabularies spell bytes.
+
+const fn printable(byte: usize) -> bool {
+    matches!(byte, 0x21..=0x7e | 0xa1..=0xac | 0xae..=0xff)
+}
+
+/// Printable bytes stand for themselves, and the 68 others follow in order from U+0100.
+const BYTE_OF: [Option<u8>; 256 + 68] = {
+    let (mut table, mut next, mut byte) = ([None; 256 + 68], 256, 0);
+    while byte < 256 {
+        table[if printable(byte) { byte } else { next }] = Some(byte as u8);
+        next += !printable(byte) as usize;
+        byte += 1;
+    }
+    table
+};
+
+/// The bytes that a token spells, unless it has a character from outside the alphabet.
+pub fn unspell(token: &str) -> Option<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(token.len());
+    for c in token.chars() {
+        bytes.push((*BYTE_OF.get(c as usize)?)?);
+    }
+    Some(bytes)
+}
+
+pub fn starts_char(byte: u8) -> bool {
+    byte & 0xc0 != 0x80
+}

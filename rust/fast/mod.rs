@@ -1,0 +1,169 @@
+//! The fast path: text to ids for the pipelines that it can match exactly.
+//!
+//! Added tokens are found, the text between them is normalized and split into words, and each word
+//! is looked up in a cache or run through the model. Nothing tracks alignments.
+
+mod bytes;
+mod cache;
+mod char_map;
+mod chat_cache;
+mod cut;
+mod matcher;
+mod model;
+mod normalize;
+mod pattern;
+mod split;
+#[cfg(test)]
+mod sweeps;
+mod trace;
+mod words;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::added::Added;
+use crate::pool::{Pool, Reusable};
+use crate::vocabulary::Vocabulary;
+use crate::{Error, Result, Text};
+pub use bytes::unspell;
+use matcher::Matcher;
+pub use model::BpeSpec;
+pub use normalize::Normalizer;
+pub use split::Alphabet;
+use split::{Place, Splitter};
+pub use trace::Spelling;
+pub use words::Words;
+
+/// A part of the fast path, or why the pipeline cannot have it.
+pub type Verdict<T> = std::result::Result<T, String>;
+
+pub struct Encoder {
+    raw_tokens: Matcher,
+    normalizer: Arc<Normalizer>,
+    normalized_tokens: Matcher,
+    splitter: Splitter,
+    pub words: Arc<Words>,
+}
+
+#[derive(Default)]
+struct Scratch {
+    utf8: Vec<u8>,
+    work: Work,
+}
+
+#[derive(Default)]
+struct Work {
+    normalized: [String; 2],
+    split: split::Buffers,
+    model: model::Buffers,
+}
+
+static POOL: Pool<Scratch> = Pool::new();
+
+/// No buffer above this size stays in the pool.
+const KEPT_BYTES: usize = 256 << 10;
+
+/// Positions are 32 bits wide, and marking spaces can triple a text.
+const MAX_PIECE_BYTES: usize = 1 << 30;
+
+impl Reusable for Scratch {
+    fn trim(&mut self) {
+        if self.utf8.capacity() > 2 * KEPT_BYTES {
+            self.utf8 = Vec::new();
+        }
+        let Work { normalized: [one, other], split, model } = &self.work;
+        if one.capacity().max(other.capacity()).max(split.largest()).max(model.largest()) > KEPT_BYTES {
+            self.work = Work::default();
+        }
+    }
+}
+
+struct Piece<'a> {
+    text: &'a str,
+    /// Its position in the input, if normalization left it as it was.
+    start: Option<usize>,
+    kind: Kind,
+}
+
+enum Kind {
+    Token(u32),
+    Text(Place),
+}
+
+impl Encoder {
+    pub fn new(
+        vocabulary: &Vocabulary,
+        normalizer: &Verdict<Arc<Normalizer>>,
+        pre_tokenizer: &Value,
+        added: &Added,
+    ) -> Verdict<Self> {
+        let (words, normalizer) = (vocabulary.words.clone()?, normalizer.clone()?);
+        let splitter = Splitter::new(pre_tokenizer, &normalizer, &words)?;
+        let matcher =
+            |normalized| Matcher::new(added.patterns().filter(|(_, spec)| spec.token.normalized == normalized));
+        Ok(Self { raw_tokens: matcher(false)?, normalizer, normalized_tokens: matcher(true)?, splitter, words })
+    }
+
+    pub fn describe(&self) -> String {
+        format!("{} with {}", self.words.model.name(), self.splitter.name())
+    }
+
+    /// Appends the ids of `text`.
+    pub fn encode(&self, text: Text, split_special_tokens: bool, ids: &mut Vec<u32>) -> Result<()> {
+        self.encode_part(text, Place::Start, split_special_tokens, ids)
+    }
+
+    fn encode_part(&self, text: Text, place: Place, split_special_tokens: bool, ids: &mut Vec<u32>) -> Result<()> {
+        POOL.with(|Scratch { utf8, work: Work { normalized, split, model } }| {
+            let text = text.to_utf8(utf8)?;
+            ids.reserve(text.len() / 3 + 8);
+            self.pieces(text, place, split_special_tokens, normalized, |piece, beside_token| match piece.kind {
+                Kind::Token(id) => ids.push(id),
+                Kind::Text(place) => {
+                    let mut encode = |ids: &mut Vec<u32>| {
+                        self.splitter.split(piece.text, place, split, |text, spans| {
+                            self.words.encode(text, spans, model, ids);
+                        });
+                    };
+                    match beside_token {
+                        true => self.words.turns.encode(piece.text, self.splitter.tag(place), ids, encode),
+                        false => encode(ids),
+                    }
+                }
+            })
+        })
+    }
+
+    /// Calls `each` with the added tokens and the normalized text between them, and with whether
+    /// the piece is less than the whole.
+    fn pieces(
+        &self,
+        text: &str,
+        place: Place,
+        split_special_tokens: bool,
+        buffers: &mut [String; 2],
+        mut each: impl FnMut(Piece, bool),
+    ) -> Result<()> {
+        self.raw_tokens.split(text, split_special_tokens, |outer, id| {
+            let raw = &text[outer.clone()];
+            if let Some(id) = id {
+                each(Piece { text: raw, start: Some(outer.start), kind: Kind::Token(id) }, true);
+                return Ok(());
+            }
+            let place = if outer.start == 0 { place } else { Place::AfterToken };
+            let changed = self.normalizer.apply(raw, place == Place::AfterCut, buffers);
+            let normal = changed.unwrap_or(raw);
+            if normal.len() > MAX_PIECE_BYTES {
+                return Err(Error::Value(format!("{} bytes without an added token are too many", normal.len())));
+            }
+            self.normalized_tokens.split(normal, split_special_tokens, |inner, id| {
+                let kind = id.map_or(Kind::Text(if inner.start == 0 { place } else { Place::AfterToken }), Kind::Token);
+                let start = changed.is_none().then_some(outer.start + inner.start);
+                let partial = raw.len() < text.len() || inner.len() < normal.len();
+                each(Piece { text: &normal[inner], start, kind }, partial);
+                Ok(())
+            })
+        })
+    }
+}

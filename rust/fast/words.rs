@@ -1,0 +1,58 @@
+//! Words to ids: a model with the caches in front of it.
+
+use bitcannon::Span;
+use tokenizers::models::wordpiece::WordPiece as GeneralWordPiece;
+
+use super::cache::WordCache;
+use super::chat_cache::ChatCache;
+use super::model::{Bpe, BpeSpec, Buffers, Model, Unigram, WordPiece};
+use super::split::span;
+use super::{Alphabet, Verdict};
+use crate::config::CACHE_BYTES;
+
+/// A small vocabulary has few words to remember, so it gets less than the whole budget.
+const CACHE_BYTES_PER_TOKEN: usize = 1024;
+
+pub struct Words {
+    pub alphabet: Alphabet,
+    pub model: Model,
+    pub cache: WordCache,
+    pub turns: ChatCache,
+}
+
+impl Words {
+    pub fn bpe(spec: &BpeSpec, alphabet: Alphabet) -> Verdict<Self> {
+        let (bpe, tokens) = Bpe::new(spec, alphabet)?;
+        let words = Self::new(alphabet, Model::Bpe(Box::new(bpe)), spec.vocab.len())?;
+        // Rare tokens go in first, so that frequent ones win the slots.
+        let (mut text, mut spans) = (String::new(), Vec::new());
+        for token in tokens.iter().rev().filter(|token| (1..16).contains(&token.len())) {
+            spans.push(span(text.len(), text.len() + token.len()));
+            text.push_str(token);
+        }
+        words.encode(&text, &spans, &mut Buffers::default(), &mut Vec::new());
+        Ok(words)
+    }
+
+    pub fn wordpiece(model: &GeneralWordPiece, alphabet: Alphabet) -> Verdict<Self> {
+        Self::new(alphabet, Model::WordPiece(WordPiece::new(model)?), tokenizers::Model::get_vocab_size(model))
+    }
+
+    pub fn unigram(json: &[u8], alphabet: Alphabet) -> Verdict<Self> {
+        let model = Unigram::new(json)?;
+        let size = model.len();
+        Self::new(alphabet, Model::Unigram(model), size)
+    }
+
+    fn new(alphabet: Alphabet, model: Model, size: usize) -> Verdict<Self> {
+        if alphabet == Alphabet::Bytes && !matches!(model, Model::Bpe(_)) {
+            return Err(format!("{} runs on bytes", model.name()));
+        }
+        let half = CACHE_BYTES.get().min(size * CACHE_BYTES_PER_TOKEN) / 2;
+        Ok(Self { alphabet, model, cache: WordCache::new(half), turns: ChatCache::new(half) })
+    }
+
+    pub fn encode(&self, text: &str, spans: &[Span], buffers: &mut Buffers, out: &mut Vec<u32>) {
+        self.cache.encode(text, spans, out, |word, out| self.model.encode(word, &self.cache, buffers, out));
+    }
+}

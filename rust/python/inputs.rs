@@ -1,0 +1,141 @@
+//! Texts and ids out of Python objects, with errors that say which one is wrong.
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyInt, PyList, PyString, PyTuple, string::PyStringData};
+use tokenizers::Encoding;
+
+use crate::{Error, Input, Item, Result, Text};
+
+/// An input that keeps its strings alive, so that it can be read without the GIL and again later.
+pub enum Held {
+    Text(Py<PyString>),
+    Words(Vec<Py<PyString>>),
+    Encoded(Box<Encoding>),
+}
+
+impl Held {
+    pub fn input<'a>(&'a self, py: Python<'a>) -> PyResult<Input<'a>> {
+        Ok(match self {
+            Self::Text(string) => Input::Text(text(string.bind(py))?),
+            Self::Words(words) => Input::Words(words.iter().map(|word| text(word.bind(py))).collect::<PyResult<_>>()?),
+            Self::Encoded(encoding) => Input::Encoded(encoding),
+        })
+    }
+
+    pub fn object<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        match self {
+            Self::Text(string) => string.into_bound_py_any(py),
+            Self::Words(words) => words.into_bound_py_any(py),
+            Self::Encoded(_) => Ok(py.None().into_bound(py)),
+        }
+    }
+
+    pub fn new(object: &Bound<PyAny>, words: bool) -> Result<Self> {
+        let string = |object: &Bound<PyAny>| match object.cast::<PyString>() {
+            Ok(string) => Ok(string.clone().unbind()),
+            Err(_) => Err(expected("a str", object)),
+        };
+        if !words {
+            return string(object).map(Self::Text);
+        }
+        let words = elements(object).ok_or_else(|| expected("a list of str, as is_split_into_words=True", object))?;
+        let word = |(index, word)| string(word).map_err(|error| error.at(format!("word {index}")));
+        words.iter().enumerate().map(word).collect::<Result<_>>().map(Self::Words)
+    }
+}
+
+fn text<'a>(string: &'a Bound<PyString>) -> PyResult<Text<'a>> {
+    // SAFETY: PyO3 reads a C bit field here, whose layout the tests check on each platform. A str
+    // that we hold a reference to is never written, so the slice stays valid without the GIL.
+    Ok(match unsafe { string.data() }? {
+        PyStringData::Ucs1(units) => Text::Latin1(units),
+        PyStringData::Ucs2(units) => Text::Ucs2(units),
+        PyStringData::Ucs4(units) => Text::Ucs4(units),
+    })
+}
+
+pub fn borrow<'a>(py: Python<'a>, items: &'a [Item<Held>]) -> PyResult<Vec<Item<Input<'a>>>> {
+    items.iter().map(|item| item.try_map(|_, held| held.input(py))).collect()
+}
+
+pub fn batch<T>(object: &Bound<PyAny>, read: impl Fn(&Bound<PyAny>) -> Result<T>) -> Result<Vec<T>> {
+    let items = elements(object).ok_or_else(|| expected("a list", object))?;
+    items
+        .iter()
+        .enumerate()
+        .map(|(index, item)| read(item).map_err(|error| error.at(format!("batch item {index}"))))
+        .collect()
+}
+
+pub fn encoded(object: &Bound<PyAny>) -> Result<Item<Held>> {
+    let states: Vec<Bound<PyBytes>> = object.extract().map_err(|_| expected("a list of bytes", object))?;
+    let item = Item { first: &states[0], second: states.get(1) };
+    item.try_map(|_, state| Ok(Held::Encoded(serde_json::from_slice(state.as_bytes())?)))
+}
+
+/// One entry of a batch: a sequence, or a pair of them.
+pub fn item(object: &Bound<PyAny>, words: bool) -> Result<Item<Held>> {
+    let is_pair = |two: &[Bound<PyAny>]| two.len() == 2 && !(words && two[0].is_instance_of::<PyString>());
+    match elements(object) {
+        Some(two) if is_pair(&two) => pair(&two[0], Some(&two[1]), words),
+        _ => pair(object, None, words),
+    }
+}
+
+fn pair(first: &Bound<PyAny>, second: Option<&Bound<PyAny>>, words: bool) -> Result<Item<Held>> {
+    let held = |which: usize, object: &&Bound<PyAny>| {
+        Held::new(object, words).map_err(|error| error.at(["text", "text_pair"][which]))
+    };
+    Item { first, second }.try_map(held)
+}
+
+pub fn is_list(object: &Bound<PyAny>) -> bool {
+    object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>()
+}
+
+/// A NumPy array or a torch tensor as lists, and anything else as it is.
+pub fn listed<'py>(object: &Bound<'py, PyAny>) -> Bound<'py, PyAny> {
+    let plain = is_list(object) || object.is_instance_of::<PyString>() || object.is_instance_of::<PyInt>();
+    let array = !plain && object.get_type().name().is_ok_and(|name| name == "ndarray" || name == "Tensor");
+    array.then(|| object.call_method0("tolist").ok()).flatten().unwrap_or_else(|| object.clone())
+}
+
+pub fn elements<'py>(object: &Bound<'py, PyAny>) -> Option<Vec<Bound<'py, PyAny>>> {
+    let object = listed(object);
+    is_list(&object).then(|| object.try_iter().ok()?.collect::<PyResult<_>>().ok())?
+}
+
+pub fn ids(object: &Bound<PyAny>) -> Result<Vec<u32>> {
+    let mut ids = Vec::new();
+    let mut push = |object: Bound<PyAny>| {
+        ids.push(id(&object).map_err(|error| error.at(format!("position {}", ids.len())))?);
+        Ok(())
+    };
+    let unusable = || expected("a sequence of ints", object);
+    if let Ok(list) = object.cast::<PyList>() {
+        list.iter().try_for_each(&mut push)
+    } else if object.is_instance_of::<PyString>()
+        || object.is_instance_of::<PyDict>()
+        || !object.hasattr("__getitem__").unwrap_or(false)
+    {
+        Err(unusable())
+    } else {
+        listed(object).try_iter().map_err(|_| unusable())?.try_for_each(|id| push(id.map_err(|_| unusable())?))
+    }?;
+    Ok(ids)
+}
+
+#[inline]
+pub fn id(object: &Bound<PyAny>) -> Result<u32> {
+    object.extract().map_err(|_: PyErr| match object.call_method0("__index__") {
+        Ok(value) => Error::Overflow(format!("{value} is out of range for a token id (0 to {})", u32::MAX)),
+        Err(_) => expected("an int", object),
+    })
+}
+
+#[cold]
+fn expected(what: &str, object: &Bound<PyAny>) -> Error {
+    let name = object.get_type().name().map_or_else(|_| "another type".into(), |name| name.to_string());
+    Error::Type(format!("expected {what}, got {name}"))
+}

@@ -1,0 +1,107 @@
+//! Holds the fast path against the general one. The Rust tests and the fuzzer share this.
+
+mod pipelines;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use tokenizers::{AddedToken, Model, TruncationDirection};
+
+use crate::fast::Spelling;
+use crate::sequence::Enough;
+use crate::{AddedSpec, Input, Snapshot, Stream, Text, general};
+pub use pipelines::PIPELINES;
+
+/// Pieces that splitters, normalizers and added tokens get wrong.
+#[rustfmt::skip]
+const AWKWARD: [&str; 96] = [
+    " ", " ", " ", "  ", "\n", "\r\n", "\r", "\t", "\n\n", "\u{a0}", "\u{3000}", "\u{2028}", "\u{85}", "\x1c", "\0", "\x04",
+    "the", "The", "HTTP", "camel", "ab", " ab", "ab cd", "ab\ncd", "ab,cd", "a", "b", "g", "ing", "##", "_", "ggggg",
+    "'", "'s", "'S", "'ll", "'rE", "'ſ", "’", "/", ".", ",", "!?", "``", "<", ">", "<s>", "<0x41>",
+    "1", "23", "4567", "٣", "½", "Ⅷ", "İ", "ǅ", "ß", "Σ", "ﬁ", "Å", "é", "й",
+    "\u{301}", "\u{323}", "\u{344}", "\u{34f}", "\u{1d165}", "\u{1d16d}", "\u{94d}", "\u{93e}", "क", "\u{600}", "\u{200d}", "\u{fe0f}", "\u{feff}", "\u{fffd}",
+    "数据", "数据，语言", "。", "の", "が", "ー", "ｶﾞ", "각", "\u{1100}", "\u{1161}", "\u{11a8}", "▁", "Ġ", "👩", "🇫", "язык да",
+    "Ⓐ", "\u{200b}", "\u{f73}", "〇",
+];
+
+/// Reads choices from arbitrary bytes, and zeros once they run out.
+struct Choices<'a>(std::slice::Iter<'a, u8>);
+
+impl Choices<'_> {
+    fn next(&mut self) -> usize {
+        self.0.next().map_or(0, |&byte| byte.into())
+    }
+
+    fn piece(&mut self) -> String {
+        match self.next() {
+            choice @ 0..192 => AWKWARD[choice % 96].into(),
+            192..208 => AWKWARD[self.next() % 96].repeat(self.next() % 80),
+            208..232 => pipelines::SAMPLE.split_inclusive(' ').skip(self.next() % 64).take(4).collect(),
+            232..244 => char::from(self.next() as u8).into(),
+            choice => {
+                char::from_u32(((choice % 3) << 16 | self.next() << 8 | self.next()) as u32).into_iter().collect()
+            }
+        }
+    }
+}
+
+/// Picks a pipeline, added tokens and a text from `data`, and panics if the paths disagree.
+pub fn compare_on(data: &[u8]) {
+    let mut choices = Choices(data.iter());
+    let (name, base) = &PIPELINES[choices.next() % PIPELINES.len()];
+    let mut added: Vec<AddedSpec> = Vec::new();
+    for _ in 0..choices.next() % 4 {
+        let flags = choices.next();
+        let content: String = (0..1 + flags / 128).map(|_| choices.piece()).collect();
+        let [single_word, lstrip, rstrip, normalized, special] = [1, 2, 4, 8, 16].map(|bit| flags & bit != 0);
+        if !content.is_empty() && added.iter().all(|spec| spec.token.content != content) {
+            let id =
+                base.vocabulary.model.token_to_id(&content).unwrap_or((base.vocabulary.id_limit + added.len()) as u32);
+            let token = AddedToken { content: content.clone(), single_word, lstrip, rstrip, normalized, special };
+            added.push(AddedSpec { id, token, shown: content });
+        }
+    }
+    let (split_special_tokens, count) = (choices.next() % 4 == 0, choices.next() % 12);
+    let mut text = String::new();
+    while choices.0.len() > 0 {
+        match added.get(choices.next() % 16) {
+            Some(spec) => text.push_str(&spec.token.content),
+            None => text.push_str(&choices.piece()),
+        }
+    }
+    let context = format!("{name}, {text:?}, split_special_tokens={split_special_tokens}, {added:?}");
+    let snapshot = Arc::new(base.changed(base.parts.clone(), Some(added)).unwrap());
+    compare(&snapshot, &text, split_special_tokens, count, &context);
+}
+
+fn compare(snapshot: &Arc<Snapshot>, text: &str, split_special_tokens: bool, count: usize, context: &str) {
+    let units: Vec<u32> = text.chars().map(u32::from).collect();
+    let input = Input::Text(Text::Ucs4(&units));
+    let fast = |enough| snapshot.tokens(&input, split_special_tokens, enough).map(|tokens| tokens.ids().to_vec());
+    // Where the crate panics, any result but a panic will do.
+    let (ids, Ok(want)) = (fast(None), general::encode(snapshot, text, None, split_special_tokens)) else { return };
+    let all = want.get_ids();
+    assert_eq!(ids.as_deref(), Ok(all), "ids of {context}");
+    assert_eq!(
+        snapshot.aligned(&input, split_special_tokens, Spelling::Full).as_ref(),
+        Ok(&want),
+        "offsets of {context}"
+    );
+    for drop in [TruncationDirection::Right, TruncationDirection::Left] {
+        let some = fast(Some(Enough { count, drop })).unwrap();
+        let kept = if drop == TruncationDirection::Right { all.starts_with(&some) } else { all.ends_with(&some) };
+        assert!(kept && some.len() >= all.len().min(count + 1), "{drop:?} stop after {count} in {context}");
+    }
+    compare_decoding(snapshot, &all[count.min(all.len()) % 3..], split_special_tokens, context);
+}
+
+fn compare_decoding(snapshot: &Arc<Snapshot>, ids: &[u32], skip: bool, context: &str) {
+    let want = general::decode(snapshot, ids, skip).unwrap();
+    assert_eq!(snapshot.decode(ids, skip).unwrap(), want, "decoding {ids:?} of {context}");
+    let mut stream = Stream::new(snapshot.clone(), skip).unwrap();
+    let streamed = ids.iter().map(|&id| stream.step(&[id]).unwrap().to_owned()).collect::<String>() + stream.finish();
+    // The valid start of an invalid run of fallback bytes has gone out before the run is spoiled.
+    let spoiled = snapshot.token_to_id("<0x80>").is_some() && want.contains('\u{fffd}');
+    assert!(spoiled || streamed == want, "streaming {ids:?} gave {streamed:?} in {context}");
+}
