@@ -10,6 +10,7 @@ mod decode;
 mod error;
 mod fast;
 mod general;
+mod memory;
 mod pool;
 #[cfg(feature = "python")]
 mod python;

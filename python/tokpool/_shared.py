@@ -118,7 +118,7 @@ class Shared:
 
     def _own_model(self) -> None:
         with WRITING:
-            if self._borrowed and self.snapshot.engine_has_model:
+            if self._borrowed and not self.snapshot.model_fault:
                 self.backend.model = _snapshot.build_model(*self.snapshot.model_state())
                 self.snapshot = self.snapshot.with_model(self.backend.model)
             self._borrowed = False

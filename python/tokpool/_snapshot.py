@@ -46,7 +46,8 @@ class Snapshot:
     # A handle to the Python side's model, and what identifies its state.
     model: Any
     model_mark: tuple[Any, ...]
-    engine_has_model: bool
+    # Why the engine lacks the model, if it does.
+    model_fault: str
     parts: Mapping[str, Part]
     tokens: Mapping[int, AddedToken]
     added: tuple[Added, ...]
@@ -70,7 +71,7 @@ class Snapshot:
 
     def model_state(self) -> tuple[bytes, dict[str, Any]]:
         """The arguments of `build_model`."""
-        state = self.engine.model_json() if self.engine_has_model else self.model.__getstate__()
+        state = self.model.__getstate__() if self.model_fault else self.engine.model_json()
         return state, {name: value for name, value in self.model_mark[0] if name in _SAMPLING}
 
 
@@ -100,12 +101,10 @@ def read(backend: Tokenizer, old: Snapshot | None = None, *, trust_model: bool =
     sizes = backend.get_vocab_size(with_added_tokens=False), backend.get_vocab_size(with_added_tokens=True)
     if old is not None:
         changed = {name: part for name, part in parts.items() if part != old.parts[name]}
-        engine, has_model = old.engine.changed(_json_of(changed), specs), old.engine_has_model
+        engine, fault = old.engine.changed(_json_of(changed), specs), old.model_fault
     else:
-        engine = _engine(backend.model.__getstate__(), _json_of(parts), specs)
-        # JSON keeps only one of the tokens that share an id.
-        has_model = engine.model_size() == sizes[0]
-    return _completed(Snapshot(engine, backend.model, mark, has_model, parts, tokens, added, sizes))
+        engine, fault = _engine(backend.model.__getstate__(), sizes[0], _json_of(parts), specs)
+    return _completed(Snapshot(engine, backend.model, mark, fault, parts, tokens, added, sizes))
 
 
 def read_part(part: Any) -> Part:
@@ -162,18 +161,19 @@ def _json_of(parts: Mapping[str, Part]) -> dict[str, bytes]:
     return {name: part if isinstance(part, bytes) else b"null" for name, part in parts.items()}
 
 
-def _engine(model: bytes, parts: dict[str, bytes], added: list[Any]) -> Engine:
+def _engine(model: bytes, size: int, parts: dict[str, bytes], added: list[Any]) -> tuple[Engine, str]:
     with BUILDING:
         try:
-            return Engine(model, parts, added)
-        except ValueError:
-            return Engine(_EMPTY_MODEL, parts, added)
+            engine = Engine(model, parts, added)
+        except ValueError as error:
+            return Engine(_EMPTY_MODEL, parts, added), f"its model cannot be read back from JSON ({error})"
+    return engine, "" if engine.model_size() == size else "some of its tokens share an id, which JSON cannot hold"
 
 
 def _completed(snapshot: Snapshot) -> Snapshot:
     reasons = [f"its {name} is Python code" for name, part in snapshot.parts.items() if not isinstance(part, bytes)]
-    if not snapshot.engine_has_model:
-        reasons.append("its model does not survive JSON")
+    if snapshot.model_fault:
+        reasons.append(snapshot.model_fault)
     if dict(snapshot.model_mark[0]).get("alpha"):
         reasons.append("its Unigram model samples")
     parts = {**snapshot.parts, "post_processor": b"null"}

@@ -53,8 +53,8 @@ class Pooled(_native.Handle):
 
     def decode_stream(self, prompt_ids: Sequence[int] = (), skip_special_tokens: bool = False) -> Any:
         """An object whose `step(id_or_ids)` returns the new text, and whose `finish()` returns the rest."""
-        backend = (self._reader() or self._view())._call_backend
-        stream = _methods.unmodified(self)[1] and backend.stream(prompt_ids, skip_special_tokens)
+        backend = (self._view() if (reader := self._reader()) is None else reader)._call_backend
+        stream = (self._plain() or _methods.unmodified(self))[1] and backend.stream(prompt_ids, skip_special_tokens)
         return stream or WindowStream(self, prompt_ids, skip_special_tokens)
 
     @property

@@ -55,6 +55,14 @@ impl Batch {
         Ok(snapshot.template.layout(pair, self.options.add_special_tokens)?.n_sequences)
     }
 
+    /// A row's ids, if they are one text's and nothing else.
+    pub fn bare_ids(&self, snapshot: &Snapshot, index: usize) -> Option<&[u32]> {
+        let row = &self.rows[index];
+        let layout = snapshot.template.layout(row.tokens.second.is_some(), self.options.add_special_tokens).ok()?;
+        let bare = matches!(layout.pieces[..], [(Source::Sequence(0), _)]) && row.len >= self.width;
+        bare.then(|| &row.tokens.first.ids()[row.kept[0].clone()])
+    }
+
     /// Calls `emit` with runs that add up to `row_len(index)` values.
     pub fn runs(&self, snapshot: &Snapshot, index: usize, column: Column, mut emit: impl FnMut(Run)) -> Result<()> {
         let (row, (before, after)) = (&self.rows[index], self.margins(index));

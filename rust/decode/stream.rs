@@ -41,19 +41,22 @@ impl Stream {
             if !std::mem::replace(&mut self.started, true) && table.rules.first_differs {
                 first = table.first(&self.snapshot, id)?;
                 piece = match &first {
-                    Piece::Bytes(bytes) => Stored::Bytes { padded: bytes, len: bytes.len() },
+                    Piece::Bytes(bytes) => Stored::Long(bytes),
                     Piece::Fallback(byte) => Stored::Fallback(*byte),
                 };
             }
-            match piece {
-                Stored::Fallback(byte) => self.output.push_fallback(byte),
-                Stored::Bytes { padded, len } => {
-                    if table.rules.byte_fallback {
-                        self.output.end_run();
-                    }
-                    self.output.push(&padded[..len]);
+            let bytes = match piece {
+                Stored::Short(slot, len) => &slot[..len],
+                Stored::Long(bytes) => bytes,
+                Stored::Fallback(byte) => {
+                    self.output.push_fallback(byte);
+                    continue;
                 }
+            };
+            if table.rules.byte_fallback {
+                self.output.end_run();
             }
+            self.output.push(bytes);
         }
         Ok(self.output.stripped())
     }

@@ -6,67 +6,57 @@ use foldhash::HashMap;
 
 use super::rules::{Piece, Rules};
 use crate::added::Added;
-use crate::{Result, Snapshot};
+use crate::{Result, Snapshot, memory};
 
-/// Pieces up to this long are copied as one fixed-size move, which needs no call and no branch.
-const MOVE: usize = 16;
+/// A piece of up to 15 bytes followed by its length, or one of the markers below in that place.
+/// A whole slot is copied in one move, and the text then cut back.
+type Slot = [u8; 16];
 
-#[derive(Clone, Copy)]
-enum Entry {
-    Missing,
-    Fallback(u8),
-    Short {
-        start: u32,
-        len: u8,
-    },
-    /// An index into `Pieces::long`.
-    Long(u32),
-}
+const MISSING: u8 = 16;
+/// The first byte is the fallback byte.
+const FALLBACK: u8 = 17;
+/// The first four bytes are an index into `Pieces::long`.
+const LONG: u8 = 18;
 
-#[derive(Default)]
 pub struct Pieces {
-    entries: Vec<Entry>,
-    short: Vec<u8>,
+    slots: memory::Table<Slot>,
     long: Vec<Vec<u8>>,
 }
 
-/// A piece as stored. `Bytes` may run on past `len`.
 pub enum Stored<'a> {
-    Bytes { padded: &'a [u8], len: usize },
+    Short(&'a Slot, usize),
+    Long(&'a [u8]),
     Fallback(u8),
 }
 
 impl Pieces {
     pub fn new(rules: &Rules, tokens: impl Iterator<Item = Option<String>>) -> Result<Self> {
         let (known, tokens): (Vec<bool>, Vec<String>) = tokens.map(|t| (t.is_some(), t.unwrap_or_default())).unzip();
-        let mut pieces = Self::default();
-        for (piece, known) in rules.later(tokens.into_iter())?.zip(known) {
-            let entry = match piece {
-                _ if !known => Entry::Missing,
-                Piece::Fallback(byte) => Entry::Fallback(byte),
-                Piece::Bytes(bytes) if bytes.len() <= MOVE => {
-                    pieces.short.extend(&bytes);
-                    Entry::Short { start: (pieces.short.len() - bytes.len()) as u32, len: bytes.len() as u8 }
-                }
+        let (mut slots, mut long) = (memory::Table::<Slot>::zeroed(tokens.len()), Vec::new());
+        for ((piece, known), slot) in rules.later(tokens.into_iter())?.zip(known).zip(slots.iter_mut()) {
+            let (bytes, marker) = match piece {
+                _ if !known => (Vec::new(), Some(MISSING)),
+                Piece::Fallback(byte) => (vec![byte], Some(FALLBACK)),
+                Piece::Bytes(bytes) if bytes.len() < 16 => (bytes, None),
                 Piece::Bytes(bytes) => {
-                    pieces.long.push(bytes);
-                    Entry::Long(pieces.long.len() as u32 - 1)
+                    long.push(bytes);
+                    ((long.len() as u32 - 1).to_le_bytes().into(), Some(LONG))
                 }
             };
-            pieces.entries.push(entry);
+            slot[..bytes.len()].copy_from_slice(&bytes);
+            slot[15] = marker.unwrap_or(bytes.len() as u8);
         }
-        pieces.short.extend([0; MOVE]);
-        Ok(pieces)
+        Ok(Self { slots, long })
     }
 
     #[inline(always)]
     fn get(&self, index: usize) -> Option<Stored<'_>> {
-        Some(match *self.entries.get(index)? {
-            Entry::Short { start, len } => Stored::Bytes { padded: &self.short[start as usize..], len: len.into() },
-            Entry::Long(at) => Stored::Bytes { padded: &self.long[at as usize], len: self.long[at as usize].len() },
-            Entry::Fallback(byte) => Stored::Fallback(byte),
-            Entry::Missing => return None,
-        })
+        match self.slots.get(index)? {
+            slot @ [.., len @ 0..=15] => Some(Stored::Short(slot, usize::from(*len))),
+            &[a, b, c, d, .., LONG] => Some(Stored::Long(&self.long[u32::from_le_bytes([a, b, c, d]) as usize])),
+            &[byte, .., FALLBACK] => Some(Stored::Fallback(byte)),
+            _ => None,
+        }
     }
 }
 
@@ -83,7 +73,7 @@ pub struct Table {
 impl Table {
     pub fn new(rules: Arc<Rules>, model: Arc<Pieces>, added: &Added) -> Result<Self> {
         let pieces = Pieces::new(&rules, added.specs.iter().map(|spec| Some(spec.shown.clone())))?;
-        let mut shadowed = vec![0; model.entries.len().div_ceil(64)];
+        let mut shadowed = vec![0; model.slots.len().div_ceil(64)];
         let mut added_ids = HashMap::default();
         for (index, spec) in added.specs.iter().enumerate() {
             added_ids.insert(spec.id, (index, added.is_special(&spec.shown)));
@@ -115,7 +105,7 @@ impl Table {
     }
 
     pub fn decode(&self, snapshot: &Snapshot, mut ids: &[u32], skip_special_tokens: bool) -> Result<String> {
-        let (mut bytes, mut run) = (Vec::with_capacity(ids.len() * 5 + MOVE), Vec::new());
+        let (mut bytes, mut run) = (Vec::with_capacity(ids.len() * 5 + 16), Vec::new());
         if self.rules.first_differs
             && let Some(at) = ids.iter().position(|&id| self.get(id, skip_special_tokens).is_some())
         {
@@ -125,20 +115,19 @@ impl Table {
             }
             ids = &ids[at + 1..];
         }
-        for piece in ids.iter().filter_map(|&id| self.get(id, skip_special_tokens)) {
-            match piece {
-                Stored::Fallback(byte) => run.push(byte),
-                Stored::Bytes { padded, len } => {
-                    if !run.is_empty() {
-                        end_run(&mut run, &mut bytes);
+        for ids in ids.chunks(256) {
+            ids.iter().filter_map(|&id| self.model.slots.get(id as usize)).for_each(memory::prefetch);
+            for piece in ids.iter().filter_map(|&id| self.get(id, skip_special_tokens)) {
+                if !run.is_empty() && !matches!(piece, Stored::Fallback(_)) {
+                    end_run(&mut run, &mut bytes);
+                }
+                match piece {
+                    Stored::Short(slot, len) => {
+                        bytes.extend_from_slice(slot);
+                        bytes.truncate(bytes.len() - slot.len() + len);
                     }
-                    let end = bytes.len() + len;
-                    if len <= MOVE {
-                        bytes.extend(&padded[..MOVE])
-                    } else {
-                        bytes.extend(padded)
-                    }
-                    bytes.truncate(end);
+                    Stored::Long(piece) => bytes.extend_from_slice(piece),
+                    Stored::Fallback(byte) => run.push(byte),
                 }
             }
         }

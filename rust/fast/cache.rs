@@ -9,8 +9,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use bitcannon::Span;
 use bytemuck::Zeroable;
 
+use super::model::Computed;
+use crate::memory::{Table, prefetch};
+
 /// Words whose slots are fetched from memory together.
-const AHEAD: usize = 32;
+const AHEAD: usize = 128;
 
 const WRITING: u32 = 1;
 const COUNT_SHIFT: u32 = 1;
@@ -21,7 +24,7 @@ type Key<const K: usize> = [u64; K];
 
 #[derive(Zeroable)]
 #[zeroable(bound = "")]
-#[repr(C)]
+#[repr(C, align(32))]
 struct Slot<const K: usize, const N: usize> {
     key: [AtomicU64; K],
     /// From the low bit up: `WRITING`, the number of ids, a version.
@@ -29,18 +32,35 @@ struct Slot<const K: usize, const N: usize> {
     ids: [AtomicU32; N],
 }
 
+/// Two words of up to 15 bytes and 3 ids, in one cache line.
 #[derive(Zeroable)]
-#[zeroable(bound = "")]
 #[repr(C, align(64))]
-struct Bucket<const K: usize, const N: usize>([Slot<K, N>; 2]);
+struct Bucket([Slot<2, 3>; 2]);
 
-struct Table<const K: usize, const N: usize>(Box<[Bucket<K, N>]>);
+/// One word of up to 47 bytes and 19 ids, in two lines.
+type LongSlot = Slot<6, 19>;
 
 pub struct WordCache {
-    /// Up to 15 bytes and 3 ids: a bucket is one cache line.
-    short: Table<2, 3>,
-    /// Up to 47 bytes and 19 ids.
-    long: Table<6, 19>,
+    short: Table<Bucket>,
+    long: Table<LongSlot>,
+}
+
+pub struct Buffers {
+    /// Each word's key and bucket.
+    probes: Box<[(Key<2>, usize); AHEAD]>,
+    lens: Box<[usize; AHEAD]>,
+    found: Box<[u32; 19 * AHEAD]>,
+    missed: Vec<Span>,
+    /// Each missed word's index, and its place in `found`.
+    gaps: Vec<(usize, usize)>,
+    pub computed: Computed,
+}
+
+impl Default for Buffers {
+    fn default() -> Self {
+        let (probes, lens, found) = (bytemuck::zeroed_box(), bytemuck::zeroed_box(), bytemuck::zeroed_box());
+        Self { probes, lens, found, missed: Vec::new(), gaps: Vec::new(), computed: Computed::default() }
+    }
 }
 
 impl<const K: usize, const N: usize> Slot<K, N> {
@@ -48,148 +68,200 @@ impl<const K: usize, const N: usize> Slot<K, N> {
     fn holds(&self, key: &Key<K>) -> bool {
         self.key.iter().zip(key).fold(0, |differs, (stored, wanted)| differs | (stored.load(Relaxed) ^ wanted)) == 0
     }
-}
 
-impl<const K: usize, const N: usize> Bucket<K, N> {
+    /// The word's ids, and how many of them count.
     #[inline(always)]
-    fn read(&self, key: &Key<K>, out: &mut Vec<u32>) -> bool {
-        let slot = &self.0[usize::from(!self.0[0].holds(key))];
-        let state = slot.state.load(Acquire);
-        let (held, ids) = (slot.holds(key), slot.ids.each_ref().map(|id| id.load(Relaxed)));
+    fn read(&self, key: &Key<K>) -> Option<([u32; N], usize)> {
+        let state = self.state.load(Acquire);
+        let (held, ids) = (self.holds(key), std::array::from_fn(|at| self.ids[at].load(Relaxed)));
         fence(Acquire);
-        let hit = held & (slot.state.load(Relaxed) == state) & (state & WRITING == 0);
-        if hit {
-            let end = out.len() + (state % (1 << VERSION_SHIFT) >> COUNT_SHIFT) as usize;
-            out.extend_from_slice(&ids);
-            out.truncate(end);
-        }
-        hit
+        let hit = held & (self.state.load(Relaxed) == state & !WRITING);
+        hit.then_some((ids, ((state % (1 << VERSION_SHIFT)) >> COUNT_SHIFT) as usize))
     }
 
     fn write(&self, key: &Key<K>, ids: &[u32]) {
-        // The two slots take turns, so the older word goes.
-        let states = self.0.each_ref().map(|slot| slot.state.load(Relaxed));
-        let turn = ((states[0] ^ states[1]) >> VERSION_SHIFT & 1) as usize;
-        let (slot, state) = (&self.0[turn], states[turn] & !WRITING);
-        if ids.len() > N || slot.state.compare_exchange(state, state | WRITING, Acquire, Relaxed).is_err() {
+        let state = self.state.load(Relaxed) & !WRITING;
+        if ids.len() > N || self.state.compare_exchange(state, state | WRITING, Acquire, Relaxed).is_err() {
             return;
         }
         fence(Release);
-        slot.key.iter().zip(key).for_each(|(stored, part)| stored.store(*part, Relaxed));
-        slot.ids.iter().zip(ids).for_each(|(stored, id)| stored.store(*id, Relaxed));
+        self.key.iter().zip(key).for_each(|(stored, part)| stored.store(*part, Relaxed));
+        self.ids.iter().zip(ids).for_each(|(stored, id)| stored.store(*id, Relaxed));
         let version = ((state >> VERSION_SHIFT) + 1) << VERSION_SHIFT;
-        slot.state.store(version | (ids.len() as u32) << COUNT_SHIFT, Release);
+        self.state.store(version | (ids.len() as u32) << COUNT_SHIFT, Release);
     }
 }
 
-impl<const K: usize, const N: usize> Table<K, N> {
-    fn new(bytes: usize) -> Self {
-        Self(bytemuck::zeroed_slice_box((bytes / size_of::<Bucket<K, N>>()).max(1)))
-    }
-
+impl Bucket {
     #[inline(always)]
-    fn bucket(&self, key: &Key<K>) -> &Bucket<K, N> {
-        let hash = key.as_chunks::<2>().0.iter().fold(0x243f_6a88_85a3_08d3, |hash, [low, high]| {
-            let product = u128::from(low ^ hash) * u128::from(high ^ 0x9e37_79b9_7f4a_7c15);
-            (product >> 64) as u64 ^ product as u64
-        });
-        &self.0[((u64::from(hash as u32) * self.0.len() as u64) >> 32) as usize]
+    fn read(&self, key: &Key<2>) -> Option<([u32; 3], usize)> {
+        self.0[usize::from(!self.0[0].holds(key))].read(key)
+    }
+
+    /// The two slots take turns, so the older word goes.
+    fn write(&self, key: &Key<2>, ids: &[u32]) {
+        let [first, second] = self.0.each_ref().map(|slot| slot.state.load(Relaxed) >> VERSION_SHIFT);
+        self.0[((first ^ second) & 1) as usize].write(key, ids);
     }
 }
 
-/// For each length below 16, the bits of a key that hold text, and the bits that hold the length.
-const SHORT_MASKS: [[u128; 2]; 17] = {
-    let (mut masks, mut len) = ([[0, u128::MAX]; 17], 0);
-    while len < 16 {
-        masks[len] = [(1 << (8 * len)) - 1, (len as u128) << 120];
-        len += 1;
-    }
-    masks
-};
-
-/// A word of 16 bytes or more gets a key that is never stored.
 #[inline(always)]
-fn short_key(text: &[u8], span: Span) -> Key<2> {
-    let rest = &text[span.start as usize..];
+fn place<T, const K: usize>(table: &[T], key: &Key<K>) -> usize {
+    let hash = key.as_chunks::<2>().0.iter().fold(0x243f_6a88_85a3_08d3, |hash, [low, high]| {
+        let product = u128::from(low ^ hash) * u128::from(high ^ 0x9e37_79b9_7f4a_7c15);
+        (product >> 64) as u64 ^ product as u64
+    });
+    ((u64::from(hash as u32) * table.len() as u64) >> 32) as usize
+}
+
+/// Up to 16 bytes from `start`, zero-padded.
+#[inline(always)]
+fn masked(text: &[u8], start: u32, len: u32) -> u128 {
+    const MASKS: [u128; 17] = {
+        let (mut masks, mut len) = ([u128::MAX; 17], 0);
+        while len < 16 {
+            masks[len] = (1 << (8 * len)) - 1;
+            len += 1;
+        }
+        masks
+    };
+    let rest = &text[start as usize..];
     let bits = match (rest.first_chunk(), text.last_chunk()) {
         (Some(bytes), _) => u128::from_le_bytes(*bytes),
         (None, Some(bytes)) => u128::from_le_bytes(*bytes) >> (8 * (16 - rest.len())),
         (None, None) => rest.iter().rev().fold(0, |bits, &byte| bits << 8 | u128::from(byte)),
     };
-    let [mask, len] = SHORT_MASKS[(span.end - span.start).min(16) as usize];
-    let key = bits & mask | len;
-    [key as u64, (key >> 64) as u64]
+    bits & MASKS[len.min(16) as usize]
 }
 
-fn long_key(word: &[u8]) -> Option<Key<6>> {
-    let mut key = [0; 6];
-    let (len, bytes) = bytemuck::bytes_of_mut(&mut key).split_last_mut()?;
-    bytes.get_mut(..word.len())?.copy_from_slice(word);
-    *len = word.len() as u8;
-    Some(key)
-}
-
+/// A longer word gets the key of its first 15 bytes with length 16, which is never stored.
 #[inline(always)]
-fn prefetch<T>(_place: &T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: SSE is part of x86-64, and a prefetch has no effect but on timing.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::from_ref(_place).cast());
-    }
+fn short_key(text: &[u8], span: Span) -> Key<2> {
+    let len = span.end - span.start;
+    let bits = masked(text, span.start, len.min(15));
+    [bits as u64, (bits >> 64) as u64 | u64::from(len.min(16)) << 56]
+}
+
+#[inline]
+fn long_key(text: &[u8], span: Span) -> Option<Key<6>> {
+    let (start, len) = (span.start, span.end - span.start);
+    let third = |at: u32| if at < len { masked(text, start + at, len - at) } else { 0 };
+    let thirds = (len < 48).then(|| [third(0), third(16), third(32) | u128::from(len) << 120])?;
+    Some(std::array::from_fn(|at| (thirds[at / 2] >> (at % 2 * 64)) as u64))
 }
 
 impl WordCache {
     pub fn new(bytes: usize) -> Self {
-        Self { short: Table::new(bytes / 2), long: Table::new(bytes / 2) }
+        let half = (bytes / 2).clamp(size_of::<LongSlot>(), 1 << 32);
+        Self { short: Table::zeroed(half / size_of::<Bucket>()), long: Table::zeroed(half / size_of::<LongSlot>()) }
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&*self.short.0) + size_of_val(&*self.long.0)
+        size_of_val(&*self.short) + size_of_val(&*self.long)
     }
 
-    /// Appends the ids of each non-empty word. `compute` does so for a word that is not cached, and
-    /// says whether it may be.
+    /// Stores words that are one token. Of those that compete for a slot, the later ones stay.
+    pub fn seed<'a>(&self, words: impl Iterator<Item = (&'a str, u32)>) {
+        for (word, id) in words.filter(|(word, _)| word.len() < 16) {
+            self.write(word.as_bytes(), Span::new(0, word.len() as u32), &[id]);
+        }
+    }
+
+    /// Appends the ids of each non-empty word, and shows `counts` how many each has. `compute` is
+    /// given the words that are not cached, several at once so that it can overlap its own waits.
     #[inline(always)]
     pub fn encode(
         &self,
-        text: &str,
-        spans: &[Span],
+        (text, spans): (&str, &[Span]),
+        buffers: &mut Buffers,
         out: &mut Vec<u32>,
-        mut compute: impl FnMut(&str, &mut Vec<u32>) -> bool,
+        mut counts: impl FnMut(&[usize]),
+        mut compute: impl FnMut(&[Span], &mut Computed),
     ) {
-        let mut probes = [([0; 2], &self.short.0[0]); AHEAD];
+        let (bytes, short) = (text.as_bytes(), &*self.short);
+        let Buffers { probes, lens, found, missed, gaps, computed } = buffers;
+        let (probes, lens, found) = (&mut **probes, &mut **lens, &mut **found);
         for spans in spans.chunks(AHEAD) {
             for (probe, &span) in probes.iter_mut().zip(spans) {
-                let key = short_key(text.as_bytes(), span);
-                *probe = (key, self.short.bucket(&key));
-                prefetch(probe.1);
+                let key = short_key(bytes, span);
+                // A long word misses in any bucket, and the first is likely to be in the CPU's cache.
+                *probe = (key, if span.end - span.start < 16 { place(short, &key) } else { self.prefetch_long(bytes, span) });
+                prefetch(&short[probe.1]);
             }
-            for ((key, bucket), span) in probes.iter().zip(spans) {
-                if !bucket.read(key, out) {
-                    self.missed(&text[span.range()], key, out, &mut compute);
+            let mut end = 0;
+            for (index, (&(key, bucket), &span)) in probes.iter().zip(spans).enumerate() {
+                if let Some((ids, len)) = short[bucket].read(&key) {
+                    found[end..end + 3].copy_from_slice(&ids);
+                    lens[index] = len;
+                } else {
+                    lens[index] = self.read_long(bytes, span, &mut found[end..]).unwrap_or_else(|| {
+                        missed.push(span);
+                        gaps.push((index, end));
+                        0
+                    });
+                }
+                end += lens[index];
+            }
+            let mut copied = 0;
+            if !missed.is_empty() {
+                computed.clear();
+                compute(missed, computed);
+                for ((span, (index, at)), (ids, cacheable)) in missed.drain(..).zip(gaps.drain(..)).zip(computed.iter()) {
+                    out.extend_from_slice(&found[std::mem::replace(&mut copied, at)..at]);
+                    out.extend_from_slice(ids);
+                    lens[index] = ids.len();
+                    if cacheable {
+                        self.write(bytes, span, ids);
+                    }
                 }
             }
+            out.extend_from_slice(&found[copied..end]);
+            counts(&lens[..spans.len()]);
         }
     }
 
+    fn long_slot(&self, text: &[u8], span: Span) -> Option<(&LongSlot, Key<6>)> {
+        long_key(text, span).map(|key| (&self.long[place(&self.long, &key)], key))
+    }
+
+    /// Returns the first bucket's index.
     #[inline(never)]
-    fn missed(
-        &self,
-        word: &str,
-        key: &Key<2>,
-        out: &mut Vec<u32>,
-        compute: &mut impl FnMut(&str, &mut Vec<u32>) -> bool,
-    ) {
-        let long = long_key(word.as_bytes()).map(|key| (self.long.bucket(&key), key));
-        let start = out.len();
-        if long.is_some_and(|(bucket, key)| bucket.read(&key, out)) || !compute(word, out) {
-            return;
+    fn prefetch_long(&self, text: &[u8], span: Span) -> usize {
+        if let Some((slot, _)) = self.long_slot(text, span) {
+            prefetch(slot);
+            prefetch(&slot.ids[3]);
         }
-        match (&out[start..], long) {
-            (ids, _) if word.len() < 16 && ids.len() <= 3 => self.short.bucket(key).write(key, ids),
-            (ids, Some((bucket, key))) => bucket.write(&key, ids),
-            (_, None) => {}
+        0
+    }
+
+    /// A short word with too many ids leaves a note in its bucket, so that others need look no further.
+    fn note(&self, text: &[u8], span: Span) -> (&Bucket, Key<2>, Key<2>) {
+        let key = short_key(text, span);
+        (&self.short[place(&self.short, &key)], key, [key[0], key[1] | 1 << 63])
+    }
+
+    #[inline(never)]
+    fn read_long(&self, text: &[u8], span: Span, out: &mut [u32]) -> Option<usize> {
+        if span.end - span.start < 16 {
+            let (bucket, _, note) = self.note(text, span);
+            bucket.read(&note)?;
         }
+        let (slot, key) = self.long_slot(text, span)?;
+        let (ids, len) = slot.read(&key)?;
+        out[..ids.len()].copy_from_slice(&ids);
+        Some(len)
+    }
+
+    #[inline(never)]
+    fn write(&self, text: &[u8], span: Span, ids: &[u32]) {
+        if span.end - span.start < 16 {
+            let (bucket, key, note) = self.note(text, span);
+            if ids.len() <= 3 {
+                return bucket.write(&key, ids);
+            }
+            bucket.write(&note, &[]);
+        }
+        self.long_slot(text, span).inspect(|(slot, key)| slot.write(key, ids));
     }
 }
 
@@ -207,11 +279,13 @@ mod tests {
             for seed in 0..4 {
                 let (cache, words, mut random) = (&cache, &words, fastrand::Rng::with_seed(seed));
                 scope.spawn(move || {
+                    let mut buffers = Buffers::default();
                     for round in 0..300_000 {
                         let (word, mut out) = (&words[(round / 3000 + random.usize(..4)) % words.len()], Vec::new());
-                        cache.encode(word, &[Span::new(0, word.len() as u32)], &mut out, |word, out| {
-                            out.extend(ids(word));
-                            true
+                        let spans = [Span::new(0, word.len() as u32)];
+                        cache.encode((word, &spans), &mut buffers, &mut out, |_| {}, |_, computed| {
+                            computed.ids.extend(ids(word));
+                            computed.end_word(true);
                         });
                         assert_eq!(out, ids(word), "{word:?}");
                     }

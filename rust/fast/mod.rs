@@ -8,6 +8,7 @@ mod cache;
 mod char_map;
 mod chat_cache;
 mod cut;
+mod disguise;
 mod matcher;
 mod model;
 mod normalize;
@@ -56,7 +57,7 @@ struct Scratch {
 struct Work {
     normalized: [String; 2],
     split: split::Buffers,
-    model: model::Buffers,
+    model: words::Buffers,
 }
 
 static POOL: Pool<Scratch> = Pool::new();

@@ -3,15 +3,26 @@
 use bitcannon::Span;
 use tokenizers::models::wordpiece::WordPiece as GeneralWordPiece;
 
-use super::cache::WordCache;
+use super::cache::{self, WordCache};
 use super::chat_cache::ChatCache;
-use super::model::{Bpe, BpeSpec, Buffers, Model, Unigram, WordPiece};
-use super::split::span;
+use super::model::{self, Bpe, BpeSpec, Computed, Model, Unigram, WordPiece};
 use super::{Alphabet, Verdict};
 use crate::config::CACHE_BYTES;
 
 /// A small vocabulary has few words to remember, so it gets less than the whole budget.
 const CACHE_BYTES_PER_TOKEN: usize = 1024;
+
+#[derive(Default)]
+pub struct Buffers {
+    cache: cache::Buffers,
+    model: model::Buffers,
+}
+
+impl Buffers {
+    pub fn largest(&self) -> usize {
+        self.cache.computed.bytes().max(self.model.largest())
+    }
+}
 
 pub struct Words {
     pub alphabet: Alphabet,
@@ -25,12 +36,7 @@ impl Words {
         let (bpe, tokens) = Bpe::new(spec, alphabet)?;
         let words = Self::new(alphabet, Model::Bpe(Box::new(bpe)), spec.vocab.len())?;
         // Rare tokens go in first, so that frequent ones win the slots.
-        let (mut text, mut spans) = (String::new(), Vec::new());
-        for token in tokens.iter().rev().filter(|token| (1..16).contains(&token.len())) {
-            spans.push(span(text.len(), text.len() + token.len()));
-            text.push_str(token);
-        }
-        words.encode(&text, &spans, &mut Buffers::default(), &mut Vec::new());
+        words.cache.seed(tokens.iter().rev().map(|(word, id)| (word.as_str(), *id)));
         Ok(words)
     }
 
@@ -53,6 +59,9 @@ impl Words {
     }
 
     pub fn encode(&self, text: &str, spans: &[Span], buffers: &mut Buffers, out: &mut Vec<u32>) {
-        self.cache.encode(text, spans, out, |word, out| self.model.encode(word, &self.cache, buffers, out));
+        let compute = |missed: &[Span], computed: &mut Computed| {
+            self.model.encode(text, missed, &self.cache, &mut buffers.model, computed);
+        };
+        self.cache.encode((text, spans), &mut buffers.cache, out, |_| {}, compute);
     }
 }

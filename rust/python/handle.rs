@@ -152,6 +152,11 @@ impl Handle {
         Ok(())
     }
 
+    /// What `_arm` was last told, if that still holds.
+    fn _plain(slf: &Bound<Self>) -> Option<(bool, bool)> {
+        slf.get().0.load().as_ref().filter(|armed| armed.holds(slf)).map(|armed| armed.plain)
+    }
+
     fn _reader(slf: &Bound<Self>) -> Option<Py<PyAny>> {
         slf.get().0.load().as_ref().filter(|armed| armed.holds(slf)).map(|armed| armed.reader.clone_ref(slf.py()))
     }

@@ -108,20 +108,21 @@ pub fn elements<'py>(object: &Bound<'py, PyAny>) -> Option<Vec<Bound<'py, PyAny>
 
 pub fn ids(object: &Bound<PyAny>) -> Result<Vec<u32>> {
     let mut ids = Vec::new();
-    let mut push = |object: Bound<PyAny>| {
+    let push = |ids: &mut Vec<u32>, object: Bound<PyAny>| {
         ids.push(id(&object).map_err(|error| error.at(format!("position {}", ids.len())))?);
         Ok(())
     };
     let unusable = || expected("a sequence of ints", object);
     if let Ok(list) = object.cast::<PyList>() {
-        list.iter().try_for_each(&mut push)
+        ids.reserve(list.len());
+        list.iter().try_for_each(|id| push(&mut ids, id))
     } else if object.is_instance_of::<PyString>()
         || object.is_instance_of::<PyDict>()
         || !object.hasattr("__getitem__").unwrap_or(false)
     {
         Err(unusable())
     } else {
-        listed(object).try_iter().map_err(|_| unusable())?.try_for_each(|id| push(id.map_err(|_| unusable())?))
+        listed(object).try_iter().map_err(|_| unusable())?.try_for_each(|id| push(&mut ids, id.map_err(|_| unusable())?))
     }?;
     Ok(ids)
 }

@@ -34,6 +34,9 @@ pub fn list<'py>(
     row: usize,
     column: Column,
 ) -> PyResult<Bound<'py, PyList>> {
+    if let Some(ids) = batch.bare_ids(&engine.snapshot, row).filter(|_| column == Column::Ids) {
+        return engine.ints.list(py, ids);
+    }
     let mut values = Vec::with_capacity(batch.row_len(row));
     batch.runs(&engine.snapshot, row, column, |run| extend(&mut values, run))?;
     engine.ints.list(py, &values)

@@ -2,12 +2,15 @@
 
 use ahash::AHashMap;
 use bitcannon::Span;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use serde::Deserialize;
 
 use super::joins::Joins;
-use super::merge::Merges;
-use crate::fast::cache::WordCache;
+use super::Computed;
+use super::merge::Lanes;
+use super::pairs::{Merge, NO_RANK, Pairs};
+use super::symbols::Symbols;
+use crate::fast::cache::{self, WordCache};
 use crate::fast::split::{MARK, span};
 use crate::fast::{Alphabet, Verdict, unspell};
 
@@ -24,43 +27,42 @@ pub struct BpeSpec {
     pub ignore_merges: bool,
 }
 
-/// The tokens that merging starts from.
-enum Symbols {
-    /// A byte without a token is dropped, and its neighbours may then merge.
-    Bytes {
-        ids: Box<[Option<u32>; 256]>,
-        lengths: Vec<u32>,
-    },
-    Chars {
-        ids: HashMap<char, u32>,
-        otherwise: Otherwise,
-    },
-}
-
-/// What stands for a character without a token.
-enum Otherwise {
-    Fallback(Vec<Option<u32>>),
-    Unknown { id: u32, fuse: bool },
-}
-
 pub struct Bpe {
     symbols: Symbols,
     /// Whether all text has symbols of its own.
     complete: bool,
-    merges: Merges,
+    merges: Pairs,
     joins: Joins,
     ignore_merges: bool,
     /// Tokens that `ignore_merges` gives for a whole word but merging does not reach. They are kept
     /// out of the cache, which also serves parts of words.
-    unreached: HashMap<Box<str>, u32>,
+    unreached: HashMap<String, u32>,
+}
+
+#[derive(Default)]
+pub struct Buffers {
+    parts: Vec<Span>,
+    /// Where each word's parts end.
+    part_ends: Vec<usize>,
+    /// The number of each part's ids.
+    counts: Vec<usize>,
+    ids: Vec<u32>,
+    lanes: Lanes,
+    cache: cache::Buffers,
+}
+
+impl Buffers {
+    pub fn largest(&self) -> usize {
+        (self.parts.capacity() * size_of::<Span>()).max(self.ids.capacity() * size_of::<u32>()).max(self.lanes.bytes())
+    }
 }
 
 /// Words this short are merged whole, since looking for cuts would cost more.
 const WHOLE_ASCII: usize = 24;
 
 impl Bpe {
-    /// The model, and the text of each token that is valid UTF-8 in order of id.
-    pub fn new(spec: &BpeSpec, alphabet: Alphabet) -> Verdict<(Self, Vec<String>)> {
+    /// The model, and the words that are one token, in order of id.
+    pub fn new(spec: &BpeSpec, alphabet: Alphabet) -> Verdict<(Self, Vec<(String, u32)>)> {
         if spec.dropout.is_some_and(|dropout| dropout > 0.0) {
             return Err("BPE has dropout".into());
         }
@@ -68,7 +70,7 @@ impl Bpe {
             return Err("BPE marks the inside or the end of words".into());
         }
         let limit = spec.vocab.values().max().map_or(0, |&id| id as usize + 1);
-        if limit > 2 * spec.vocab.len() + 1024 || spec.merges.len() > Merges::MOST {
+        if limit > 2 * spec.vocab.len() + 1024 || spec.merges.len() > NO_RANK as usize {
             return Err("the vocabulary's ids are too sparse, or it has too many merges".into());
         }
         let mut bytes = vec![Vec::new(); limit];
@@ -77,33 +79,43 @@ impl Bpe {
                 if alphabet == Alphabet::Bytes { unspell(token).unwrap_or_default() } else { token.clone().into() };
         }
         let (symbols, complete) = Symbols::new(spec, alphabet, &bytes)?;
-        let stand_ins = symbols.stand_ins();
-        let (mut merges, mut joins, mut joined) = (Merges::new(spec.merges.len()), Joins::new(), String::new());
-        for (rank, (left, right)) in spec.merges.iter().enumerate() {
-            joined.clear();
-            joined.extend([&**left, right]);
-            let [Some(&left), Some(&right), Some(&id)] = [left, right, &joined].map(|token| spec.vocab.get(token))
-            else {
-                return Err("a merge is not in the vocabulary".into());
-            };
-            if stand_ins.contains(&left) || stand_ins.contains(&right) {
-                return Err("fallback bytes or the unknown token take part in merges".into());
+        let listed = listed_merges(spec, limit, &symbols.stand_ins())?;
+        let merges = Pairs::new(listed.iter().filter(|ways| !ways.is_empty()).count());
+        let (joins, ignore_merges, unreached) = (Joins::new(), spec.ignore_merges, HashMap::default());
+        let mut bpe = Self { symbols, complete, merges, joins, ignore_merges, unreached };
+        let words = bpe.learn(bytes, &listed);
+        Ok((bpe, words))
+    }
+
+    /// Keeps only the merges that can ever apply, and returns the words that are one token.
+    ///
+    /// Converted vocabularies list every way to split a token. But wherever a token is formed, it is
+    /// formed as from its own text alone, so only the last merge of that run is ever used.
+    fn learn(&mut self, mut bytes: Vec<Vec<u8>>, listed: &[Vec<Way>]) -> Vec<(String, u32)> {
+        let mut by_length = Vec::from_iter((0..bytes.len()).filter(|&id| !bytes[id].is_empty()));
+        by_length.sort_by_key(|&id| bytes[id].len());
+        let (mut runs, mut lanes, mut reached) = (Computed::default(), Lanes::default(), vec![false; bytes.len()]);
+        // Tokens of one length do not depend on each other.
+        for ids in by_length.chunk_by(|&a, &b| bytes[a].len() == bytes[b].len()) {
+            runs.clear();
+            self.merge(ids.iter().map(|&id| &bytes[id][..]), &mut lanes, &mut runs);
+            for (&id, (run, _)) in ids.iter().zip(runs.iter()) {
+                reached[id] = run == [id as u32];
+                if let &[left, right] = run
+                    && let Some(way) = listed[id].iter().rfind(|way| (way.left, way.right) == (left, right))
+                {
+                    self.merges.insert(left, right, Merge { rank: way.rank, id: id as u32 });
+                    self.joins.insert(&bytes[left as usize], &bytes[right as usize]);
+                    reached[id] = true;
+                }
             }
-            merges.insert(left, right, rank, id);
-            joins.insert(&bytes[left as usize], &bytes[right as usize]);
         }
-        let texts: Vec<String> = bytes.into_iter().map(|bytes| String::from_utf8(bytes).unwrap_or_default()).collect();
-        let mut bpe =
-            Self { symbols, complete, merges, joins, ignore_merges: spec.ignore_merges, unreached: HashMap::default() };
-        let mut ids = Vec::new();
-        for (text, id) in texts.iter().zip(0..).filter(|(text, _)| spec.ignore_merges && !text.is_empty()) {
-            ids.clear();
-            bpe.merge(text, &mut ids);
-            if ids != [id] {
-                bpe.unreached.insert(text.as_str().into(), id);
-            }
+        let words = bytes.drain(..).zip(0..).filter_map(|(bytes, id)| Some((String::from_utf8(bytes).ok()?, id)));
+        let (words, unreached): (Vec<_>, _) = words.filter(|(word, _)| !word.is_empty()).partition(|&(_, id)| reached[id as usize]);
+        if self.ignore_merges {
+            self.unreached.extend(unreached);
         }
-        Ok((bpe, texts))
+        words
     }
 
     pub fn is_byte_level(&self) -> bool {
@@ -124,41 +136,56 @@ impl Bpe {
         (ids.contains_key(&MARK) && !self.ignore_merges).then(|| self.joins.before_mark())
     }
 
-    /// Appends the word's ids, and says whether they may be cached.
-    ///
-    /// A run of Chinese or a long compound is rarely seen twice, but its parts are. So the word is
-    /// cut wherever no merge can cross, and the parts go through the cache.
-    pub fn encode(&self, word: &str, cache: &WordCache, parts: &mut Vec<Span>, out: &mut Vec<u32>) -> bool {
-        if let Some(&id) = self.unreached.get(word) {
-            out.push(id);
-            return false;
-        }
+    /// A run of Chinese or a long compound is rarely seen twice, but its parts are. So words are cut
+    /// wherever no merge can cross, and the parts go through the cache.
+    pub fn encode(&self, text: &str, words: &[Span], cache: &WordCache, buffers: &mut Buffers, out: &mut Computed) {
+        let Buffers { parts, part_ends, counts, ids, lanes, cache: inner } = buffers;
+        let merge = |spans: &[Span], lanes: &mut Lanes, out: &mut Computed| {
+            self.merge(spans.iter().map(|span| &text.as_bytes()[span.range()]), lanes, out);
+            for (span, (_, cacheable)) in spans.iter().zip(&mut out.ends) {
+                *cacheable = !self.unreached.contains_key(&text[span.range()]);
+            }
+        };
+        let cuttable = |word: &str| (word.len() > WHOLE_ASCII || !word.is_ascii()) && self.has_symbols(word);
         parts.clear();
-        if (word.len() > WHOLE_ASCII || !word.is_ascii()) && self.has_symbols(word) {
-            self.cut(word, parts);
+        part_ends.clear();
+        for span in words {
+            match &text[span.range()] {
+                word if self.unreached.contains_key(word) => {}
+                word if cuttable(word) => self.cut(word, span.start as usize, parts),
+                _ => parts.push(*span),
+            }
+            part_ends.push(parts.len());
         }
-        if parts.len() < 2 {
-            self.merge(word, out);
-        } else {
-            cache.encode(word, parts, out, |part, out| {
-                self.merge(part, out);
-                !self.unreached.contains_key(part)
-            });
+        if parts == words {
+            return self.merge(words.iter().map(|span| &text.as_bytes()[span.range()]), lanes, out);
         }
-        true
+        counts.clear();
+        ids.clear();
+        cache.encode((text, parts), inner, ids, |lens| counts.extend(lens), |missed, out| merge(missed, lanes, out));
+        let (mut ids, mut first_part) = (&ids[..], 0);
+        for (span, &end) in words.iter().zip(&*part_ends) {
+            let own;
+            (own, ids) = ids.split_at(counts[first_part..end].iter().sum());
+            out.ids.extend_from_slice(own);
+            out.ids.extend((first_part == end).then(|| self.unreached[&text[span.range()]]));
+            out.end_word(first_part < end);
+            first_part = end;
+        }
     }
 
-    fn cut(&self, word: &str, parts: &mut Vec<Span>) {
+    /// `base` is the word's position in its text.
+    fn cut(&self, word: &str, base: usize, parts: &mut Vec<Span>) {
         let (mut chars, mut start) = (word.char_indices(), 0);
         let Some((_, mut before)) = chars.next() else { return };
         for (at, after) in chars {
             if !self.joins.crosses(before, after, word.as_bytes(), at) {
-                parts.push(span(start, at));
+                parts.push(span(base + start, base + at));
                 start = at;
             }
             before = after;
         }
-        parts.push(span(start, word.len()));
+        parts.push(span(base + start, base + word.len()));
     }
 
     fn has_symbols(&self, text: &str) -> bool {
@@ -169,72 +196,32 @@ impl Bpe {
         }
     }
 
-    fn merge(&self, text: &str, out: &mut Vec<u32>) {
-        let start = out.len();
-        self.symbols.push(text, out);
-        let len = self.merges.apply(&mut out[start..]);
-        out.truncate(start + len);
+    fn merge<'a>(&self, texts: impl Iterator<Item = &'a [u8]>, lanes: &mut Lanes, out: &mut Computed) {
+        lanes.merge(&self.merges, texts, |text, symbols| self.symbols.push(text, symbols), out);
     }
 }
 
-impl Symbols {
-    /// The symbols, and whether all text has its own.
-    fn new(spec: &BpeSpec, alphabet: Alphabet, bytes: &[Vec<u8>]) -> Verdict<(Self, bool)> {
-        let mut in_utf8 = (0..=0xf4u8).filter(|byte| !matches!(byte, 0xc0 | 0xc1));
-        if alphabet == Alphabet::Bytes {
-            let mut ids = Box::new([None; 256]);
-            for (token, id) in bytes.iter().zip(0..).filter(|(token, _)| token.len() == 1) {
-                ids[usize::from(token[0])] = Some(id);
-            }
-            let complete = in_utf8.all(|byte| ids[usize::from(byte)].is_some());
-            if !complete && (spec.byte_fallback || spec.unk_token.is_some()) {
-                return Err("some bytes have no token and are not simply dropped".into());
-            }
-            return Ok((
-                Self::Bytes { ids, lengths: bytes.iter().map(|token| token.len() as u32).collect() },
-                complete,
-            ));
-        }
-        let ids: HashMap<char, u32> =
-            spec.vocab.iter().filter_map(|(token, &id)| Some((token.parse().ok()?, id))).collect();
-        let fallback = super::fallback_ids(|token| spec.vocab.get(token).copied());
-        let covered =
-            |byte: u8| fallback[usize::from(byte)].is_some() || (byte.is_ascii() && ids.contains_key(&byte.into()));
-        let otherwise = match spec.unk_token.as_ref().and_then(|token| spec.vocab.get(token)) {
-            _ if spec.byte_fallback && in_utf8.all(covered) => Otherwise::Fallback(fallback),
-            Some(&id) if !spec.byte_fallback => Otherwise::Unknown { id, fuse: spec.fuse_unk },
-            _ => return Err("BPE has neither all fallback bytes nor just an unknown token".into()),
-        };
-        let complete = matches!(otherwise, Otherwise::Fallback(_));
-        Ok((Self::Chars { ids, otherwise }, complete))
-    }
+/// One listed way to form a token.
+#[derive(Clone)]
+struct Way {
+    left: u32,
+    right: u32,
+    rank: u32,
+}
 
-    /// Tokens whose spelling is not the text they stand for.
-    fn stand_ins(&self) -> HashSet<u32> {
-        match self {
-            Self::Bytes { .. } => HashSet::default(),
-            Self::Chars { otherwise: Otherwise::Fallback(ids), .. } => ids.iter().flatten().copied().collect(),
-            Self::Chars { otherwise: Otherwise::Unknown { id, .. }, .. } => HashSet::from_iter([*id]),
-        }
-    }
-
-    fn push(&self, text: &str, out: &mut Vec<u32>) {
-        let from_bytes = |ids: &[Option<u32>], text: &str, out: &mut Vec<u32>| {
-            out.extend(text.bytes().filter_map(|byte| ids[usize::from(byte)]));
+/// The ways to form each token.
+fn listed_merges(spec: &BpeSpec, ids: usize, stand_ins: &[u32]) -> Verdict<Vec<Vec<Way>>> {
+    let (mut listed, mut joined) = (vec![Vec::new(); ids], String::new());
+    for ((left, right), rank) in spec.merges.iter().zip(0..) {
+        joined.clear();
+        joined.extend([&**left, right]);
+        let [Some(&left), Some(&right), Some(&id)] = [left, right, &joined].map(|token| spec.vocab.get(token)) else {
+            return Err("a merge is not in the vocabulary".into());
         };
-        let (ids, otherwise) = match self {
-            Self::Bytes { ids, .. } => return from_bytes(&ids[..], text, out),
-            Self::Chars { ids, otherwise } => (ids, otherwise),
-        };
-        let mut after_unknown = false;
-        for c in text.chars() {
-            let found = ids.get(&c);
-            match (found, otherwise) {
-                (Some(&id), _) => out.push(id),
-                (None, Otherwise::Fallback(bytes)) => from_bytes(bytes, c.encode_utf8(&mut [0; 4]), out),
-                (None, Otherwise::Unknown { id, fuse }) => out.extend((!(*fuse && after_unknown)).then_some(id)),
-            }
-            after_unknown = found.is_none();
+        if stand_ins.contains(&left) || stand_ins.contains(&right) {
+            return Err("fallback bytes or the unknown token take part in merges".into());
         }
+        listed[id as usize].push(Way { left, right, rank });
     }
+    Ok(listed)
 }

@@ -1,119 +1,126 @@
 //! Applies merges: always the pair of lowest rank, and of equal ones the leftmost.
+//!
+//! Each merge needs a look-up that usually misses the CPU's cache, and the next merge depends on it.
+//! So several words advance in turns, each fetching its next pairs while the others work.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use super::Computed;
+use super::pairs::{NO_RANK, Pairs};
 
-use foldhash::{HashMap, HashMapExt};
-
+const LANES: usize = 16;
 /// Up to this many symbols, scanning for the best pair beats a heap.
 const SCANNED: usize = 64;
 
+/// One word being merged. Bit sets and arrays go by the position of a token's first symbol.
 #[derive(Clone, Copy)]
-struct Merge {
-    rank: u32,
-    id: u32,
+struct Lane {
+    tokens: [u32; SCANNED],
+    /// The rank of the pair that starts here, with the position below it.
+    order: [u32; SCANNED],
+    merged: [u32; SCANNED],
+    len: usize,
+    alive: u64,
+    /// Pairs that are being fetched.
+    awaited: u64,
 }
 
-const NO_MERGE: Merge = Merge { rank: Merges::MOST as u32, id: 0 };
+pub struct Lanes {
+    lanes: Box<[Lane; LANES]>,
+    symbols: Vec<u32>,
+}
 
-pub struct Merges(HashMap<u64, Merge>);
+fn positions(mut set: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (set != 0).then(|| set.trailing_zeros() as usize % SCANNED);
+        set &= set.wrapping_sub(1);
+        lowest
+    })
+}
 
-impl Merges {
-    /// A rank and a position within `SCANNED` fit 32 bits together.
-    pub const MOST: usize = u32::MAX as usize / SCANNED;
-
-    pub fn new(count: usize) -> Self {
-        Self(HashMap::with_capacity(count))
-    }
-
-    pub fn insert(&mut self, left: u32, right: u32, rank: usize, id: u32) {
-        self.0.insert(u64::from(left) << 32 | u64::from(right), Merge { rank: rank as u32, id });
+impl Lane {
+    fn start(&mut self, pairs: &Pairs, symbols: &[u32]) {
+        let len = symbols.len();
+        self.tokens[..len].copy_from_slice(symbols);
+        (self.len, self.alive, self.awaited) = (len, u64::MAX.checked_shr(64 - len as u32).unwrap_or(0), 0);
+        self.order[len.saturating_sub(1)] = u32::MAX;
+        (1..len).for_each(|next| self.request(pairs, next - 1, next));
     }
 
     #[inline(always)]
-    fn get(&self, left: u32, right: u32) -> Merge {
-        self.0.get(&(u64::from(left) << 32 | u64::from(right))).copied().unwrap_or(NO_MERGE)
+    fn request(&mut self, pairs: &Pairs, at: usize, next: usize) {
+        self.order[at] = u32::MAX;
+        self.awaited |= u64::from(pairs.fetch(self.tokens[at], self.tokens[next])) << at;
     }
 
-    /// Merges in place, and returns how many symbols are left at the front.
-    pub fn apply(&self, symbols: &mut [u32]) -> usize {
-        match symbols.len() {
-            len @ 0..2 => len,
-            2..=16 => self.by_scanning::<16>(symbols),
-            17..=SCANNED => self.by_scanning::<SCANNED>(symbols),
-            _ => self.by_heap(symbols),
-        }
+    #[inline(always)]
+    fn after(&self, at: usize) -> Option<usize> {
+        positions(self.alive & (u64::MAX - 1) << at).next()
     }
 
-    fn by_scanning<const N: usize>(&self, symbols: &mut [u32]) -> usize {
-        // For each position, the rank of the pair that starts there with the position below it.
-        let (mut order, mut merged) = ([u32::MAX; N], [0; N]);
-        let mut consider = |order: &mut [u32; N], at: usize, merge: Merge| {
-            order[at] = merge.rank * SCANNED as u32 + at as u32;
-            std::mem::replace(&mut merged[at], merge.id)
-        };
-        for (at, pair) in symbols.windows(2).enumerate() {
-            consider(&mut order, at, self.get(pair[0], pair[1]));
+    /// Makes one merge, or returns false if there is none left.
+    #[inline(always)]
+    fn step(&mut self, pairs: &Pairs) -> bool {
+        for at in positions(std::mem::take(&mut self.awaited)) {
+            let merge = pairs.probe(self.tokens[at], self.tokens[self.after(at).unwrap_or(at)]);
+            (self.order[at], self.merged[at]) = (merge.rank * SCANNED as u32 + at as u32, merge.id);
         }
-        let mut alive = u64::MAX >> (64 - symbols.len());
-        let after = |alive: u64, at: usize| {
-            (alive >> at >> 1 != 0).then(|| at + 1 + (alive >> at >> 1).trailing_zeros() as usize)
-        };
-        loop {
-            let best = order[..symbols.len()].iter().fold(u32::MAX, |best, &next| best.min(next));
-            let at = best as usize % SCANNED;
-            let Some(gone) = after(alive, at).filter(|_| best / (SCANNED as u32) < NO_MERGE.rank) else { break };
-            symbols[at] = consider(&mut order, at, NO_MERGE);
-            order[gone] = u32::MAX;
-            alive &= !(1 << gone);
-            if let Some(next) = after(alive, at) {
-                consider(&mut order, at, self.get(symbols[at], symbols[next]));
-            }
-            if let Some(previous) = (alive & ((1 << at) - 1)).checked_ilog2() {
-                consider(&mut order, previous as usize, self.get(symbols[previous as usize], symbols[at]));
-            }
+        let best = self.order[..self.len].iter().fold(u32::MAX, |best, &next| best.min(next));
+        let at = best as usize % SCANNED;
+        let Some(gone) = self.after(at).filter(|_| best / (SCANNED as u32) < NO_RANK) else { return false };
+        (self.tokens[at], self.order[at], self.order[gone]) = (self.merged[at], u32::MAX, u32::MAX);
+        self.alive &= !(1 << gone);
+        if let Some(next) = self.after(at) {
+            self.request(pairs, at, next);
         }
-        let len = alive.count_ones() as usize;
-        for to in 0..len {
-            symbols[to] = symbols[alive.trailing_zeros() as usize];
-            alive &= alive - 1;
+        if let Some(previous) = (self.alive & ((1 << at) - 1)).checked_ilog2() {
+            self.request(pairs, previous as usize, at);
         }
-        len
+        true
+    }
+}
+
+impl Default for Lanes {
+    fn default() -> Self {
+        let lane = Lane { tokens: [0; SCANNED], order: [0; SCANNED], merged: [0; SCANNED], len: 0, alive: 0, awaited: 0 };
+        Self { lanes: Box::new([lane; LANES]), symbols: Vec::new() }
+    }
+}
+
+impl Lanes {
+    pub fn bytes(&self) -> usize {
+        self.symbols.capacity() * size_of::<u32>()
     }
 
-    fn by_heap(&self, symbols: &mut [u32]) -> usize {
-        const NONE: u32 = u32::MAX;
-        let len = symbols.len() as u32;
-        // Each live symbol's neighbours. A merged one has no next.
-        let mut links: Vec<(u32, u32)> = (0..len).map(|at| (at.wrapping_sub(1), at + 1)).collect();
-        let entry = |merge: Merge, at: u32| {
-            (merge.rank < NO_MERGE.rank).then_some(Reverse(u64::from(merge.rank) << 32 | u64::from(at)))
-        };
-        let pairs = symbols.windows(2).zip(0..).filter_map(|(pair, at)| entry(self.get(pair[0], pair[1]), at));
-        let mut heap: BinaryHeap<_> = pairs.collect();
-        while let Some(Reverse(best)) = heap.pop() {
-            let at = best as u32;
-            let (previous, gone) = links[at as usize];
-            let Some(&right) = symbols.get(gone as usize) else { continue };
-            let merge = self.get(symbols[at as usize], right);
-            if merge.rank != (best >> 32) as u32 {
-                continue;
+    /// Appends each word's tokens to `out`. `spell` appends the symbols that a word starts as.
+    pub fn merge<W>(&mut self, pairs: &Pairs, words: impl Iterator<Item = W>, spell: impl Fn(W, &mut Vec<u32>), out: &mut Computed) {
+        let mut used = 0;
+        for word in words {
+            self.symbols.clear();
+            spell(word, &mut self.symbols);
+            let long = self.symbols.len() > SCANNED;
+            if long || used == LANES {
+                self.finish(pairs, std::mem::take(&mut used), out);
             }
-            let next = std::mem::replace(&mut links[gone as usize].1, NONE);
-            (symbols[at as usize], links[at as usize].1) = (merge.id, next);
-            if let Some(&right) = symbols.get(next as usize) {
-                links[next as usize].0 = at;
-                heap.extend(entry(self.get(merge.id, right), at));
-            }
-            if let Some(&left) = symbols.get(previous as usize) {
-                heap.extend(entry(self.get(left, merge.id), previous));
+            if long {
+                out.ids.extend(pairs.merge_long(&self.symbols));
+                out.end_word(true);
+            } else {
+                self.lanes[used].start(pairs, &self.symbols);
+                used += 1;
             }
         }
-        let (mut at, mut kept) = (0, 0);
-        while at < symbols.len() {
-            symbols[kept] = symbols[at];
-            (at, kept) = (links[at].1 as usize, kept + 1);
+        self.finish(pairs, used, out);
+    }
+
+    fn finish(&mut self, pairs: &Pairs, used: usize, out: &mut Computed) {
+        let mut running = (1u64 << used) - 1;
+        while running != 0 {
+            for lane in positions(running) {
+                running ^= u64::from(!self.lanes[lane].step(pairs)) << lane;
+            }
         }
-        kept
+        for lane in &self.lanes[..used] {
+            out.ids.extend(positions(lane.alive).map(|at| lane.tokens[at]));
+            out.end_word(true);
+        }
     }
 }

@@ -2,7 +2,10 @@
 
 mod bpe;
 mod joins;
+mod long;
 mod merge;
+mod pairs;
+mod symbols;
 mod trie;
 mod unigram;
 mod wordpiece;
@@ -20,15 +23,42 @@ pub enum Model {
     Unigram(Unigram),
 }
 
+/// The ids of several words.
+#[derive(Default)]
+pub struct Computed {
+    pub ids: Vec<u32>,
+    /// Where each word's ids end, and whether they may be cached.
+    ends: Vec<(usize, bool)>,
+}
+
+impl Computed {
+    pub fn end_word(&mut self, cacheable: bool) {
+        self.ends.push((self.ids.len(), cacheable));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&[u32], bool)> {
+        self.ends.iter().scan(0, |start, &(end, cacheable)| Some((&self.ids[std::mem::replace(start, end)..end], cacheable)))
+    }
+
+    pub fn clear(&mut self) {
+        self.ids.clear();
+        self.ends.clear();
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.ids.capacity() * size_of::<u32>()
+    }
+}
+
 #[derive(Default)]
 pub struct Buffers {
-    parts: Vec<Span>,
+    bpe: bpe::Buffers,
     lattice: Vec<unigram::Node>,
 }
 
 impl Buffers {
     pub fn largest(&self) -> usize {
-        (self.parts.capacity() * size_of::<Span>()).max(self.lattice.capacity() * size_of::<unigram::Node>())
+        self.bpe.largest().max(self.lattice.capacity() * size_of::<unigram::Node>())
     }
 }
 
@@ -42,14 +72,18 @@ impl Model {
         }
     }
 
-    /// Appends the word's ids, and says whether they may be cached.
-    pub fn encode(&self, word: &str, cache: &WordCache, buffers: &mut Buffers, out: &mut Vec<u32>) -> bool {
+    pub fn encode(&self, text: &str, words: &[Span], cache: &WordCache, buffers: &mut Buffers, out: &mut Computed) {
+        let mut each = |encode: &mut dyn FnMut(&str, &mut Vec<u32>)| {
+            for word in words {
+                encode(&text[word.range()], &mut out.ids);
+                out.end_word(true);
+            }
+        };
         match self {
-            Self::Bpe(bpe) => return bpe.encode(word, cache, &mut buffers.parts, out),
-            Self::WordPiece(wordpiece) => wordpiece.encode(word, out),
-            Self::Unigram(unigram) => unigram.encode(word, &mut buffers.lattice, out),
+            Self::WordPiece(wordpiece) => each(&mut |word, ids| wordpiece.encode(word, ids)),
+            Self::Unigram(unigram) => each(&mut |word, ids| unigram.encode(word, &mut buffers.lattice, ids)),
+            Self::Bpe(bpe) => bpe.encode(text, words, cache, &mut buffers.bpe, out),
         }
-        true
     }
 
     fn bpe(&self) -> Option<&Bpe> {
