@@ -65,10 +65,10 @@ impl<T> Drop for Table<T> {
 
 /// Starts fetching a cache line that will be read soon.
 #[inline(always)]
-pub fn prefetch<T>(_place: &T) {
+pub fn prefetch<T>(_place: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: SSE is part of x86-64, and a prefetch has no effect but on timing.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::from_ref(_place).cast());
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_place.cast());
     }
 }

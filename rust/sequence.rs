@@ -2,9 +2,10 @@
 
 use tokenizers::{Encoding, TruncationDirection};
 
+use crate::assemble::Source;
 use crate::config::MAX_TEXT_CHARS;
 use crate::fast::Spelling;
-use crate::{Result, Snapshot, Text, general};
+use crate::{Error, Result, Snapshot, Text, general};
 
 pub enum Input<'a> {
     Text(Text<'a>),
@@ -62,6 +63,29 @@ impl Snapshot {
             _ => input.texts().iter().try_for_each(|text| fast.encode(*text, split_special_tokens, &mut ids))?,
         }
         Ok(Tokens::Ids(ids))
+    }
+
+    /// One text's ids with no truncation or padding: the commonest call, at the least cost. `None`
+    /// without the fast path.
+    pub fn encode_whole(
+        &self,
+        text: Text,
+        add_special_tokens: bool,
+        split_special_tokens: bool,
+    ) -> Option<Result<Vec<u32>>> {
+        let (fast, layout) = (self.fast.as_ref().as_ref().ok()?, self.template.layout(false, add_special_tokens).ok()?);
+        let encode = || {
+            Input::Text(text).admit()?;
+            let mut ids = Vec::with_capacity(text.len() / 3 + 16);
+            for (source, _) in &layout.pieces {
+                match source {
+                    Source::Special(id) => ids.push(*id),
+                    Source::Sequence(_) => fast.encode(text, split_special_tokens, &mut ids)?,
+                }
+            }
+            Ok(ids)
+        };
+        Some(encode().map_err(|error: Error| error.at("text")))
     }
 
     /// The tokens with their offsets and word ids.

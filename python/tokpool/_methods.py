@@ -17,6 +17,7 @@ from transformers import BatchEncoding, PreTrainedTokenizerFast
 from tokpool._call_backend import EmptyBatchError
 from tokpool._encodings import Encodings
 from tokpool._errors import reraise
+from tokpool._native import Handle
 
 Method = Callable[..., Any]
 
@@ -144,9 +145,13 @@ def _accepting_empty_batch(method: Method) -> Method:
     return encode_plus
 
 
+# Looking these up on the tokenizer would go through transformers' `__getattr__` hook.
+_try_encode, _try_call, _try_decode = Handle._try_encode, Handle._try_call, Handle._try_decode
+
+
 def _native_encode(fallback: Method) -> Method:
     def encode(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        ids = self._try_encode(args, kwargs)
+        ids = _try_encode(self, args, kwargs)
         return fallback(self, *args, **kwargs) if ids is None else ids
 
     return encode
@@ -154,7 +159,7 @@ def _native_encode(fallback: Method) -> Method:
 
 def _native_decode(fallback: Method, *, batch: bool) -> Method:
     def decode(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        text = self._try_decode(args, kwargs, batch)
+        text = _try_decode(self, args, kwargs, batch)
         return fallback(self, *args, **kwargs) if text is None else text
 
     return decode
@@ -162,7 +167,7 @@ def _native_decode(fallback: Method, *, batch: bool) -> Method:
 
 def _native_call(fallback: Method) -> Method:
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        result = self._try_call(args, kwargs)
+        result = _try_call(self, args, kwargs)
         if result is None:
             return fallback(self, *args, **kwargs)
         data, rows, n_sequences, tensors = result

@@ -6,4 +6,4 @@ mod template;
 pub mod truncate;
 
 pub use columns::{Column, Run};
-pub use template::Template;
+pub use template::{Source, Template};

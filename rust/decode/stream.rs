@@ -34,6 +34,12 @@ impl Stream {
     /// The text that `ids` complete.
     pub fn step(&mut self, ids: &[u32]) -> Result<&str> {
         let table = self.snapshot.decoding.table.as_ref().expect("checked at the start");
+        if let (&[id], true) = (ids, self.started && self.output.is_idle())
+            && let Some(Stored::Short(slot, len)) = table.get(id, self.skip_special_tokens)
+            && let Ok(text) = std::str::from_utf8(&slot[..len])
+        {
+            return Ok(text);
+        }
         self.output.text.clear();
         for &id in ids {
             let Some(mut piece) = table.get(id, self.skip_special_tokens) else { continue };
@@ -79,6 +85,11 @@ impl Stream {
 }
 
 impl Output {
+    /// Whether a piece that is valid text goes out as it is.
+    fn is_idle(&self) -> bool {
+        self.pending.is_empty() && !self.spoiled && self.strip.1 == 0
+    }
+
     fn push(&mut self, bytes: &[u8]) {
         if self.pending.is_empty()
             && let Ok(text) = std::str::from_utf8(bytes)

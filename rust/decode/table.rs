@@ -116,7 +116,7 @@ impl Table {
             ids = &ids[at + 1..];
         }
         for ids in ids.chunks(256) {
-            ids.iter().filter_map(|&id| self.model.slots.get(id as usize)).for_each(memory::prefetch);
+            ids.iter().filter_map(|&id| self.model.slots.get(id as usize)).for_each(|slot| memory::prefetch(slot));
             for piece in ids.iter().filter_map(|&id| self.get(id, skip_special_tokens)) {
                 if !run.is_empty() && !matches!(piece, Stored::Fallback(_)) {
                     end_run(&mut run, &mut bytes);

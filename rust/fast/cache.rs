@@ -4,7 +4,7 @@
 //! takes it for a miss, and a writer that meets one gives up, so nobody waits.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicU64, fence};
 
 use bitcannon::Span;
 use bytemuck::Zeroable;
@@ -12,95 +12,93 @@ use bytemuck::Zeroable;
 use super::model::Computed;
 use crate::memory::{Table, prefetch};
 
-/// Words whose slots are fetched from memory together.
-const AHEAD: usize = 128;
+/// How many words ahead a slot is fetched from memory.
+const AHEAD: usize = 32;
+/// Words whose misses are computed together.
+const GROUP: usize = 1024;
 
-const WRITING: u32 = 1;
+const WRITING: u64 = 1;
 const COUNT_SHIFT: u32 = 1;
 const VERSION_SHIFT: u32 = 6;
 
-/// A word's bytes, zero-padded, with its length in the last byte.
+/// All of a word's bytes, with its length in the last byte.
 type Key<const K: usize> = [u64; K];
 
 #[derive(Zeroable)]
 #[zeroable(bound = "")]
 #[repr(C, align(32))]
-struct Slot<const K: usize, const N: usize> {
+struct Slot<const K: usize, const V: usize> {
     key: [AtomicU64; K],
-    /// From the low bit up: `WRITING`, the number of ids, a version.
-    state: AtomicU32,
-    ids: [AtomicU32; N],
+    /// Pairs of 32-bit numbers: the state, then the ids. From its low bit up, the state holds
+    /// `WRITING`, the number of ids and a version.
+    value: [AtomicU64; V],
 }
 
 /// Two words of up to 15 bytes and 3 ids, in one cache line.
 #[derive(Zeroable)]
 #[repr(C, align(64))]
-struct Bucket([Slot<2, 3>; 2]);
+struct Bucket([Slot<2, 2>; 2]);
 
 /// One word of up to 47 bytes and 19 ids, in two lines.
-type LongSlot = Slot<6, 19>;
+type LongSlot = Slot<6, 10>;
 
 pub struct WordCache {
     short: Table<Bucket>,
     long: Table<LongSlot>,
 }
 
+#[derive(Default)]
 pub struct Buffers {
-    /// Each word's key and bucket.
-    probes: Box<[(Key<2>, usize); AHEAD]>,
-    lens: Box<[usize; AHEAD]>,
-    found: Box<[u32; 19 * AHEAD]>,
+    /// The ids of the words that were cached.
+    found: Vec<u32>,
     missed: Vec<Span>,
     /// Each missed word's index, and its place in `found`.
     gaps: Vec<(usize, usize)>,
     pub computed: Computed,
 }
 
-impl Default for Buffers {
-    fn default() -> Self {
-        let (probes, lens, found) = (bytemuck::zeroed_box(), bytemuck::zeroed_box(), bytemuck::zeroed_box());
-        Self { probes, lens, found, missed: Vec::new(), gaps: Vec::new(), computed: Computed::default() }
-    }
-}
-
-impl<const K: usize, const N: usize> Slot<K, N> {
+impl<const K: usize, const V: usize> Slot<K, V> {
+    /// Writes the word's ids to the start of `out`, with rubbish after them, and returns their number.
     #[inline(always)]
-    fn holds(&self, key: &Key<K>) -> bool {
-        self.key.iter().zip(key).fold(0, |differs, (stored, wanted)| differs | (stored.load(Relaxed) ^ wanted)) == 0
-    }
-
-    /// The word's ids, and how many of them count.
-    #[inline(always)]
-    fn read(&self, key: &Key<K>) -> Option<([u32; N], usize)> {
-        let state = self.state.load(Acquire);
-        let (held, ids) = (self.holds(key), std::array::from_fn(|at| self.ids[at].load(Relaxed)));
+    fn read(&self, key: &Key<K>, out: &mut [u32]) -> Option<usize> {
+        let head = self.value[0].load(Acquire);
+        let out = &mut out[..2 * V - 1];
+        out[0] = (head >> 32) as u32;
+        for (pair, stored) in out[1..].as_chunks_mut::<2>().0.iter_mut().zip(&self.value[1..]) {
+            let ids = stored.load(Relaxed);
+            *pair = [ids as u32, (ids >> 32) as u32];
+        }
+        let differs = self.key.iter().zip(key).fold(0, |bits, (stored, wanted)| bits | (stored.load(Relaxed) ^ wanted));
         fence(Acquire);
-        let hit = held & (self.state.load(Relaxed) == state & !WRITING);
-        hit.then_some((ids, ((state % (1 << VERSION_SHIFT)) >> COUNT_SHIFT) as usize))
+        let changed = self.value[0].load(Relaxed) ^ (head & !WRITING) | (head & WRITING);
+        (differs | changed == 0).then_some(((head % (1 << VERSION_SHIFT)) >> COUNT_SHIFT) as usize)
     }
 
     fn write(&self, key: &Key<K>, ids: &[u32]) {
-        let state = self.state.load(Relaxed) & !WRITING;
-        if ids.len() > N || self.state.compare_exchange(state, state | WRITING, Acquire, Relaxed).is_err() {
+        let head = self.value[0].load(Relaxed) & !WRITING;
+        if ids.len() >= 2 * V || self.value[0].compare_exchange(head, head | WRITING, Acquire, Relaxed).is_err() {
             return;
         }
         fence(Release);
+        let id = |at: usize| ids.get(at).map_or(0, |&id| u64::from(id));
         self.key.iter().zip(key).for_each(|(stored, part)| stored.store(*part, Relaxed));
-        self.ids.iter().zip(ids).for_each(|(stored, id)| stored.store(*id, Relaxed));
-        let version = ((state >> VERSION_SHIFT) + 1) << VERSION_SHIFT;
-        self.state.store(version | (ids.len() as u32) << COUNT_SHIFT, Release);
+        (1..=ids.len() / 2).for_each(|at| self.value[at].store(id(2 * at - 1) | id(2 * at) << 32, Relaxed));
+        let version = ((head as u32 >> VERSION_SHIFT) + 1) << VERSION_SHIFT;
+        self.value[0].store(u64::from(version) | (ids.len() as u64) << COUNT_SHIFT | id(0) << 32, Release);
     }
 }
 
 impl Bucket {
     #[inline(always)]
-    fn read(&self, key: &Key<2>) -> Option<([u32; 3], usize)> {
-        self.0[usize::from(!self.0[0].holds(key))].read(key)
+    fn read(&self, key: &Key<2>, out: &mut [u32]) -> Option<usize> {
+        let first = &self.0[0].key;
+        let elsewhere = (first[0].load(Relaxed) ^ key[0]) | (first[1].load(Relaxed) ^ key[1]) != 0;
+        self.0[usize::from(elsewhere)].read(key, out)
     }
 
     /// The two slots take turns, so the older word goes.
     fn write(&self, key: &Key<2>, ids: &[u32]) {
-        let [first, second] = self.0.each_ref().map(|slot| slot.state.load(Relaxed) >> VERSION_SHIFT);
+        let [first, second] = self.0.each_ref().map(|slot| slot.value[0].load(Relaxed) >> VERSION_SHIFT);
         self.0[((first ^ second) & 1) as usize].write(key, ids);
     }
 }
@@ -114,40 +112,56 @@ fn place<T, const K: usize>(table: &[T], key: &Key<K>) -> usize {
     ((u64::from(hash as u32) * table.len() as u64) >> 32) as usize
 }
 
-/// Up to 16 bytes from `start`, zero-padded.
+/// The 16 bytes from `start`, zero-padded at the end of the text.
 #[inline(always)]
-fn masked(text: &[u8], start: u32, len: u32) -> u128 {
-    const MASKS: [u128; 17] = {
-        let (mut masks, mut len) = ([u128::MAX; 17], 0);
+fn window(text: &[u8], start: usize) -> u128 {
+    #[cold]
+    fn near_end(text: &[u8], start: usize) -> u128 {
+        match text.last_chunk() {
+            Some(bytes) => u128::from_le_bytes(*bytes).unbounded_shr(8 * (start + 16 - text.len()) as u32),
+            None => text.iter().skip(start).rev().fold(0, |bits, &byte| bits << 8 | u128::from(byte)),
+        }
+    }
+    match text.get(start..start + 16) {
+        Some(bytes) => u128::from_le_bytes(bytes.try_into().expect("16 bytes")),
+        None => near_end(text, start),
+    }
+}
+
+/// The low `len` bytes of `bits`, for `len` below 16, under a top byte of `mark`.
+#[inline(always)]
+fn marked(bits: u128, len: usize, mark: usize) -> Key<2> {
+    const MASKS: [u128; 16] = {
+        let (mut masks, mut len) = ([0; 16], 0);
         while len < 16 {
             masks[len] = (1 << (8 * len)) - 1;
             len += 1;
         }
         masks
     };
-    let rest = &text[start as usize..];
-    let bits = match (rest.first_chunk(), text.last_chunk()) {
-        (Some(bytes), _) => u128::from_le_bytes(*bytes),
-        (None, Some(bytes)) => u128::from_le_bytes(*bytes) >> (8 * (16 - rest.len())),
-        (None, None) => rest.iter().rev().fold(0, |bits, &byte| bits << 8 | u128::from(byte)),
-    };
-    bits & MASKS[len.min(16) as usize]
+    let bits = bits & MASKS[len % 16];
+    [bits as u64, (bits >> 64) as u64 | (mark as u64) << 56]
 }
 
-/// A longer word gets the key of its first 15 bytes with length 16, which is never stored.
 #[inline(always)]
 fn short_key(text: &[u8], span: Span) -> Key<2> {
-    let len = span.end - span.start;
-    let bits = masked(text, span.start, len.min(15));
-    [bits as u64, (bits >> 64) as u64 | u64::from(len.min(16)) << 56]
+    let len = (span.end - span.start) as usize;
+    marked(window(text, span.start as usize), len, len)
 }
 
-#[inline]
+/// The first 16 bytes, the last 16, and what lies between them with the length.
+#[inline(always)]
 fn long_key(text: &[u8], span: Span) -> Option<Key<6>> {
-    let (start, len) = (span.start, span.end - span.start);
-    let third = |at: u32| if at < len { masked(text, start + at, len - at) } else { 0 };
-    let thirds = (len < 48).then(|| [third(0), third(16), third(32) | u128::from(len) << 120])?;
-    Some(std::array::from_fn(|at| (thirds[at / 2] >> (at % 2 * 64)) as u64))
+    let (start, len) = (span.start as usize, (span.end - span.start) as usize);
+    let (first, last, [low, high]) = match len {
+        0..16 => (0, 0, short_key(text, span)),
+        16..48 => {
+            let middle = marked(window(text, start + len.clamp(16, 32) - 16), len.saturating_sub(32), len);
+            (window(text, start), window(text, start + len - 16), middle)
+        }
+        _ => return None,
+    };
+    Some([first as u64, (first >> 64) as u64, last as u64, (last >> 64) as u64, low, high])
 }
 
 impl WordCache {
@@ -167,74 +181,105 @@ impl WordCache {
         }
     }
 
-    /// Appends the ids of each non-empty word, and shows `counts` how many each has. `compute` is
-    /// given the words that are not cached, several at once so that it can overlap its own waits.
+    /// Appends the ids of each non-empty word, and gives `count` each word's index and number of ids.
+    /// `compute` gets the words that are not cached, many at once so that it can overlap its waits.
     #[inline(always)]
     pub fn encode(
         &self,
         (text, spans): (&str, &[Span]),
-        buffers: &mut Buffers,
+        Buffers { found, missed, gaps, computed }: &mut Buffers,
         out: &mut Vec<u32>,
-        mut counts: impl FnMut(&[usize]),
+        mut count: impl FnMut(usize, usize),
         mut compute: impl FnMut(&[Span], &mut Computed),
     ) {
-        let (bytes, short) = (text.as_bytes(), &*self.short);
-        let Buffers { probes, lens, found, missed, gaps, computed } = buffers;
-        let (probes, lens, found) = (&mut **probes, &mut **lens, &mut **found);
-        for spans in spans.chunks(AHEAD) {
-            for (probe, &span) in probes.iter_mut().zip(spans) {
-                let key = short_key(bytes, span);
-                // A long word misses in any bucket, and the first is likely to be in the CPU's cache.
-                *probe = (key, if span.end - span.start < 16 { place(short, &key) } else { self.prefetch_long(bytes, span) });
-                prefetch(&short[probe.1]);
+        let bytes = text.as_bytes();
+        for (spans, first) in spans.chunks(GROUP).zip((0..).step_by(GROUP)) {
+            if found.len() < 19 * spans.len() {
+                *found = vec![0; 19 * spans.len().next_power_of_two()];
             }
-            let mut end = 0;
-            for (index, (&(key, bucket), &span)) in probes.iter().zip(spans).enumerate() {
-                if let Some((ids, len)) = short[bucket].read(&key) {
-                    found[end..end + 3].copy_from_slice(&ids);
-                    lens[index] = len;
-                } else {
-                    lens[index] = self.read_long(bytes, span, &mut found[end..]).unwrap_or_else(|| {
-                        missed.push(span);
-                        gaps.push((index, end));
-                        0
-                    });
+            let end = self.read_all(bytes, spans, found, |index, at, len| match len {
+                Some(len) => count(first + index, len),
+                None => {
+                    missed.push(spans[index]);
+                    gaps.push((first + index, at));
                 }
-                end += lens[index];
-            }
+            });
             let mut copied = 0;
             if !missed.is_empty() {
                 computed.clear();
                 compute(missed, computed);
-                for ((span, (index, at)), (ids, cacheable)) in missed.drain(..).zip(gaps.drain(..)).zip(computed.iter()) {
+                for ((span, (index, at)), (ids, cacheable)) in missed.drain(..).zip(gaps.drain(..)).zip(computed.iter())
+                {
                     out.extend_from_slice(&found[std::mem::replace(&mut copied, at)..at]);
                     out.extend_from_slice(ids);
-                    lens[index] = ids.len();
+                    count(index, ids.len());
                     if cacheable {
                         self.write(bytes, span, ids);
                     }
                 }
             }
             out.extend_from_slice(&found[copied..end]);
-            counts(&lens[..spans.len()]);
         }
     }
 
+    /// Writes the cached words' ids to `found`, and returns where they end. `each` is told every
+    /// word's index, its place in `found`, and its number of ids unless it missed.
+    #[inline(never)]
+    fn read_all(
+        &self,
+        text: &[u8],
+        spans: &[Span],
+        found: &mut [u32],
+        mut each: impl FnMut(usize, usize, Option<usize>),
+    ) -> usize {
+        let short = &*self.short;
+        let (mut ring, mut end) = ([([0; 2], &short[0]); AHEAD], 0);
+        for (probe, &span) in ring.iter_mut().zip(spans) {
+            *probe = self.fetch(short, text, span);
+        }
+        for index in 0..spans.len() {
+            let probe = &mut ring[index % AHEAD];
+            let len = probe
+                .1
+                .read(&probe.0, &mut found[end..])
+                .or_else(|| self.read_long(text, spans[index], &mut found[end..]));
+            each(index, end, len);
+            end += len.unwrap_or(0);
+            if let Some(&span) = spans.get(index + AHEAD) {
+                *probe = self.fetch(short, text, span);
+            }
+        }
+        end
+    }
+
+    #[inline(always)]
+    fn fetch<'a>(&self, short: &'a [Bucket], text: &[u8], span: Span) -> (Key<2>, &'a Bucket) {
+        if span.end - span.start >= 16 {
+            self.fetch_long(text, span);
+            // No word has this key, and the first bucket is likely to be in the CPU's cache.
+            return ([u64::MAX; 2], &short[0]);
+        }
+        let key = short_key(text, span);
+        let bucket = &short[place(short, &key)];
+        prefetch(bucket);
+        (key, bucket)
+    }
+
+    #[inline(never)]
+    fn fetch_long(&self, text: &[u8], span: Span) {
+        if let Some((slot, _)) = self.long_slot(text, span) {
+            prefetch(slot);
+            prefetch(&slot.value[9]);
+        }
+    }
+
+    #[inline(always)]
     fn long_slot(&self, text: &[u8], span: Span) -> Option<(&LongSlot, Key<6>)> {
         long_key(text, span).map(|key| (&self.long[place(&self.long, &key)], key))
     }
 
-    /// Returns the first bucket's index.
-    #[inline(never)]
-    fn prefetch_long(&self, text: &[u8], span: Span) -> usize {
-        if let Some((slot, _)) = self.long_slot(text, span) {
-            prefetch(slot);
-            prefetch(&slot.ids[3]);
-        }
-        0
-    }
-
     /// A short word with too many ids leaves a note in its bucket, so that others need look no further.
+    #[inline(always)]
     fn note(&self, text: &[u8], span: Span) -> (&Bucket, Key<2>, Key<2>) {
         let key = short_key(text, span);
         (&self.short[place(&self.short, &key)], key, [key[0], key[1] | 1 << 63])
@@ -244,12 +289,9 @@ impl WordCache {
     fn read_long(&self, text: &[u8], span: Span, out: &mut [u32]) -> Option<usize> {
         if span.end - span.start < 16 {
             let (bucket, _, note) = self.note(text, span);
-            bucket.read(&note)?;
+            bucket.read(&note, out)?;
         }
-        let (slot, key) = self.long_slot(text, span)?;
-        let (ids, len) = slot.read(&key)?;
-        out[..ids.len()].copy_from_slice(&ids);
-        Some(len)
+        self.long_slot(text, span).and_then(|(slot, key)| slot.read(&key, out))
     }
 
     #[inline(never)]
@@ -283,10 +325,16 @@ mod tests {
                     for round in 0..300_000 {
                         let (word, mut out) = (&words[(round / 3000 + random.usize(..4)) % words.len()], Vec::new());
                         let spans = [Span::new(0, word.len() as u32)];
-                        cache.encode((word, &spans), &mut buffers, &mut out, |_| {}, |_, computed| {
-                            computed.ids.extend(ids(word));
-                            computed.end_word(true);
-                        });
+                        cache.encode(
+                            (word, &spans),
+                            &mut buffers,
+                            &mut out,
+                            |_, _| {},
+                            |_, computed| {
+                                computed.ids.extend(ids(word));
+                                computed.end_word(true);
+                            },
+                        );
                         assert_eq!(out, ids(word), "{word:?}");
                     }
                 });

@@ -13,6 +13,9 @@ use crate::{Result, Text};
 
 pub const SEPARATORS: [char; 6] = [' ', '\n', ',', '，', '。', '、'];
 
+/// Checking a cut costs as much as encoding this many characters.
+const MIN_SAVED: usize = if cfg!(any(test, feature = "testing")) { 0 } else { 256 };
+
 /// A pipeline that refuses this many cuts in a row probably refuses all.
 const ATTEMPTS: usize = 32;
 
@@ -35,14 +38,22 @@ impl Encoder {
         let whole = |error| text.validate().err().unwrap_or(error);
         let mut rest = 0..text.len();
         while !rest.is_empty() && ids.len() <= enough.count {
-            // A low guess at first, and then what this text has needed so far.
-            let done = text.len() - rest.len();
-            let missing = (enough.count - ids.len()).saturating_add(8);
-            let chars = missing.saturating_mul(if done == 0 { 2 } else { done / ids.len().max(1) + 1 });
+            // Characters for every 8 tokens: a guess at first, and then what this text has needed.
+            let rate = match text.len() - rest.len() {
+                0 => {
+                    if text.slice(0..text.len().min(64)).count_non_ascii() < 8 {
+                        36
+                    } else {
+                        12
+                    }
+                }
+                done => 9 * done / ids.len().max(1),
+            };
+            let chars = (enough.count - ids.len()).saturating_add(8).saturating_mul(rate.max(1)) / 8;
             let cuttable = |&at: &usize| has_cut_shape(text, at);
             let holds = |&at: &usize| self.cut_holds(text, at);
             let cut = match enough.drop {
-                _ if chars >= rest.len() / 2 => None,
+                _ if chars.saturating_add(MIN_SAVED) >= rest.len() => None,
                 Right => (rest.start + chars..rest.end).filter(cuttable).take(ATTEMPTS).find(holds),
                 Left => (0..rest.end - chars).rev().filter(cuttable).take(ATTEMPTS).find(holds),
             };

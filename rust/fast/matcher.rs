@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use foldhash::HashSet;
 use regex_syntax::is_word_character;
 
 use super::Verdict;
@@ -19,31 +20,31 @@ struct Rule {
 pub struct Matcher {
     automaton: Option<AhoCorasick>,
     rules: Vec<Rule>,
-    /// All patterns, each followed by `END`, and preceded by `WORD` if it is `single_word`.
-    catalogue: String,
+    /// Neighbours in some pattern, where the second is no letter or digit. `None` stands for the end
+    /// of a pattern, and for the start of one that is `single_word`.
+    edges: HashSet<(Option<char>, Option<char>)>,
 }
-
-const END: char = '\0';
-const WORD: char = '\u{1}';
 
 impl Matcher {
     pub fn new<'a>(tokens: impl Iterator<Item = (&'a str, &'a AddedSpec)>) -> Verdict<Self> {
-        let (mut patterns, mut rules, mut catalogue) = (Vec::new(), Vec::new(), String::new());
+        let (mut patterns, mut rules, mut edges) = (Vec::new(), Vec::new(), HashSet::default());
         for (pattern, AddedSpec { id, token, .. }) in tokens {
             let (special, single_word, lstrip, rstrip) = (token.special, token.single_word, token.lstrip, token.rstrip);
             patterns.push(pattern);
             rules.push(Rule { id: *id, special, single_word, lstrip, rstrip });
-            catalogue.extend(single_word.then_some(WORD).into_iter().chain(pattern.chars()).chain([END]));
+            let chars = single_word.then_some(None).into_iter().chain(pattern.chars().map(Some)).chain([None]);
+            let pairs = chars.clone().zip(chars.skip(1));
+            edges.extend(pairs.filter(|(_, after)| !after.is_some_and(|c| c.is_ascii_alphanumeric())));
         }
         let build = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&patterns);
         let automaton = (!patterns.is_empty()).then(build).transpose().map_err(|error| error.to_string())?;
-        Ok(Self { automaton, rules, catalogue })
+        Ok(Self { automaton, rules, edges })
     }
 
     /// Whether a token could span a cut between two characters, or depend on what is across it.
     pub fn minds_cut(&self, before: char, after: char) -> bool {
-        let listed = |pair: [char; 2]| self.catalogue.contains(&String::from_iter(pair));
-        listed([before, after]) || listed([before, END]) || listed([WORD, after])
+        let (before, after) = (Some(before), Some(after));
+        [(before, after), (before, None), (None, after)].iter().any(|edge| self.edges.contains(edge))
     }
 
     /// Calls `each` with every non-empty range of the text, and its id if it is a token.

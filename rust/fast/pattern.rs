@@ -14,6 +14,9 @@ pub enum Pattern {
     Tekken,
 }
 
+/// Text shorter than this is padded to whole blocks.
+const PADDED: usize = 128;
+
 #[derive(Default)]
 pub struct Buffers {
     disguised: Vec<u8>,
@@ -41,7 +44,15 @@ impl Pattern {
 
     pub fn split<'a>(self, text: &str, buffers: &'a mut Buffers) -> &'a [Span] {
         let Buffers { disguised, tags, bitmaps, spans } = buffers;
-        let (text, len) = (disguise::apply(text, matches!(self, Self::Llama3 | Self::Qwen | Self::O200k), disguised), text.len());
+        let (real, mut text) =
+            (text.len(), disguise::apply(text, matches!(self, Self::Llama3 | Self::Qwen | Self::O200k), disguised));
+        // bitcannon takes a last, partial block byte by byte. Spaces at the end move no earlier boundary.
+        let mut padded = [b' '; PADDED];
+        if real < PADDED {
+            padded[..real].copy_from_slice(text);
+            text = &padded[..real.next_multiple_of(64)];
+        }
+        let len = text.len();
         if spans.len() <= len || tags.len() < len {
             tags.resize(len, 0);
             spans.resize(len + 1, Span::default());
@@ -61,6 +72,8 @@ impl Pattern {
             Self::O200k => bitcannon::bitcannon_o200k(text, tags, starts, flags, later, spans),
             Self::Tekken => bitcannon::bitcannon_tekken(text, tags, starts, flags, later, spans),
         };
+        let count = count - spans[..count].iter().rev().take_while(|span| span.start as usize >= real).count();
+        spans[..count].last_mut().into_iter().for_each(|span| span.end = real as u32);
         &spans[..count]
     }
 }

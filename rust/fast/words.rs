@@ -62,6 +62,6 @@ impl Words {
         let compute = |missed: &[Span], computed: &mut Computed| {
             self.model.encode(text, missed, &self.cache, &mut buffers.model, computed);
         };
-        self.cache.encode((text, spans), &mut buffers.cache, out, |_| {}, compute);
+        self.cache.encode((text, spans), &mut buffers.cache, out, |_, _| {}, compute);
     }
 }

@@ -16,7 +16,8 @@ use super::arguments::{Arguments, attribute, each_argument, flag, optional};
 use super::engine::Engine;
 use super::inputs::{self, Held};
 use super::rows::{self, Rows};
-use crate::{Batch, Column, Error, Item};
+use super::{BRIEF, run};
+use crate::{Batch, Column, Error, Input, Item};
 
 /// Counts the changes to a tokenizer. Calls only read it.
 #[pyclass(frozen, module = "tokpool._native")]
@@ -87,12 +88,44 @@ impl Armed {
             return Ok(None);
         };
         let batch = self.engine.batch(py, &items, options)?;
-        let too_long = (0..batch.len()).map(|row| batch.row_len(row)).find(|&len| len > self.warn_above);
-        if let Some(len) = too_long.filter(|_| arguments.max_length.is_none() && !arguments.quiet) {
-            let ids = PyRange::new(py, 0, len as isize)?;
-            handle.call_method1(intern!(py, "_eventual_warn_about_too_long_sequence"), (ids, py.None(), true))?;
+        if arguments.max_length.is_none() && !arguments.quiet {
+            self.warn_if_long(handle, (0..batch.len()).map(|row| batch.row_len(row)))?;
         }
         Ok(Some((batch, items, batched)))
+    }
+
+    /// `encode(text)`, with at most `add_special_tokens`. Going through a batch would double the
+    /// time of a short call.
+    fn encode_whole<'py>(
+        &self,
+        handle: &Bound<'py, Handle>,
+        args: &Bound<'py, PyTuple>,
+        kwargs: &Bound<'py, PyDict>,
+    ) -> Option<PyResult<Bound<'py, PyList>>> {
+        let (py, snapshot) = (handle.py(), &*self.engine.snapshot);
+        let string = args.get_borrowed_item(0).ok().filter(|_| args.len() == 1)?.cast::<PyString>().ok()?;
+        let add = match kwargs.len() {
+            0 => true,
+            1 => flag(&attribute(kwargs, intern!(py, "add_special_tokens"))?)?,
+            _ => return None,
+        };
+        let split = flag(&attribute(self.attributes.bind(py), intern!(py, "split_special_tokens"))?)?;
+        let text = inputs::text(&string).ok().filter(|_| self.holds(handle) && snapshot.fast.is_ok())?;
+        let effort = if text.len() < BRIEF / 8 {
+            0
+        } else {
+            snapshot.effort(&[Item { first: Input::Text(text), second: None }], BRIEF)
+        };
+        let ids = run(py, effort, || snapshot.encode_whole(text, add, split).transpose()).transpose()?;
+        Some(ids.and_then(|ids| self.warn_if_long(handle, [ids.len()]).and_then(|()| self.engine.ints.list(py, &ids))))
+    }
+
+    fn warn_if_long(&self, handle: &Bound<Handle>, lengths: impl IntoIterator<Item = usize>) -> PyResult<()> {
+        let (py, Some(len)) = (handle.py(), lengths.into_iter().find(|&len| len > self.warn_above)) else {
+            return Ok(());
+        };
+        let ids = PyRange::new(py, 0, len as isize)?;
+        handle.call_method1(intern!(py, "_eventual_warn_about_too_long_sequence"), (ids, py.None(), true)).map(drop)
     }
 
     /// Whether the decoder's text is final, with no clean-up of spaces to follow.
@@ -167,8 +200,13 @@ impl Handle {
         kwargs: &Bound<'py, PyDict>,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let (py, armed) = (slf.py(), slf.get().0.load());
-        let arguments = Arguments::parse(args, kwargs).filter(|arguments| arguments.tensors.is_none());
-        let (Some(armed), Some(mut arguments)) = (armed.as_ref(), arguments) else { return Ok(None) };
+        let Some(armed) = armed.as_ref().filter(|armed| armed.plain.0) else { return Ok(None) };
+        if let Some(ids) = armed.encode_whole(slf, args, kwargs) {
+            return ids.map(|ids| Some(ids.into_any()));
+        }
+        let Some(mut arguments) = Arguments::parse(args, kwargs).filter(|arguments| arguments.tensors.is_none()) else {
+            return Ok(None);
+        };
         let Some((batch, _, batched)) = armed.encode(slf, &mut arguments)? else { return Ok(None) };
         per_row(py, batched.then_some(batch.len()), |row| rows::list(py, &armed.engine, &batch, row, Column::Ids))
             .map(Some)

@@ -45,7 +45,7 @@ impl Held {
     }
 }
 
-fn text<'a>(string: &'a Bound<PyString>) -> PyResult<Text<'a>> {
+pub fn text<'a>(string: &'a Bound<PyString>) -> PyResult<Text<'a>> {
     // SAFETY: PyO3 reads a C bit field here, whose layout the tests check on each platform. A str
     // that we hold a reference to is never written, so the slice stays valid without the GIL.
     Ok(match unsafe { string.data() }? {
@@ -122,7 +122,10 @@ pub fn ids(object: &Bound<PyAny>) -> Result<Vec<u32>> {
     {
         Err(unusable())
     } else {
-        listed(object).try_iter().map_err(|_| unusable())?.try_for_each(|id| push(&mut ids, id.map_err(|_| unusable())?))
+        listed(object)
+            .try_iter()
+            .map_err(|_| unusable())?
+            .try_for_each(|id| push(&mut ids, id.map_err(|_| unusable())?))
     }?;
     Ok(ids)
 }

@@ -10,6 +10,8 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::{PyInt, PyList};
 
+use crate::memory::prefetch;
+
 /// At 40 bytes an int, the table never passes 20 MB. Larger values are made as needed.
 const MOST: usize = 1 << 19;
 /// The table grows in steps of this size, which is also enough for most offsets.
@@ -45,6 +47,10 @@ impl Ints {
     }
 
     pub fn list<'py>(self, py: Python<'py>, values: &[u32]) -> PyResult<Bound<'py, PyList>> {
+        // The next garbage collection reads a short list's ints, one cache miss at a time.
+        if values.len() <= 32 {
+            values.iter().filter_map(|&value| self.0.get(value as usize)).for_each(|int| prefetch(int.as_ptr()));
+        }
         PyList::new(py, values.iter().map(|&value| self.get(py, value as usize)))
     }
 }

@@ -5,8 +5,8 @@ use bitcannon::Span;
 use foldhash::HashMap;
 use serde::Deserialize;
 
-use super::joins::Joins;
 use super::Computed;
+use super::joins::Joins;
 use super::merge::Lanes;
 use super::pairs::{Merge, NO_RANK, Pairs};
 use super::symbols::Symbols;
@@ -111,7 +111,8 @@ impl Bpe {
             }
         }
         let words = bytes.drain(..).zip(0..).filter_map(|(bytes, id)| Some((String::from_utf8(bytes).ok()?, id)));
-        let (words, unreached): (Vec<_>, _) = words.filter(|(word, _)| !word.is_empty()).partition(|&(_, id)| reached[id as usize]);
+        let (words, unreached): (Vec<_>, _) =
+            words.filter(|(word, _)| !word.is_empty()).partition(|&(_, id)| reached[id as usize]);
         if self.ignore_merges {
             self.unreached.extend(unreached);
         }
@@ -160,9 +161,15 @@ impl Bpe {
         if parts == words {
             return self.merge(words.iter().map(|span| &text.as_bytes()[span.range()]), lanes, out);
         }
-        counts.clear();
+        counts.resize(parts.len(), 0);
         ids.clear();
-        cache.encode((text, parts), inner, ids, |lens| counts.extend(lens), |missed, out| merge(missed, lanes, out));
+        cache.encode(
+            (text, parts),
+            inner,
+            ids,
+            |part, len| counts[part] = len,
+            |missed, out| merge(missed, lanes, out),
+        );
         let (mut ids, mut first_part) = (&ids[..], 0);
         for (span, &end) in words.iter().zip(&*part_ends) {
             let own;
@@ -196,7 +203,7 @@ impl Bpe {
         }
     }
 
-    fn merge<'a>(&self, texts: impl Iterator<Item = &'a [u8]>, lanes: &mut Lanes, out: &mut Computed) {
+    fn merge<'a>(&self, texts: impl ExactSizeIterator<Item = &'a [u8]>, lanes: &mut Lanes, out: &mut Computed) {
         lanes.merge(&self.merges, texts, |text, symbols| self.symbols.push(text, symbols), out);
     }
 }

@@ -43,7 +43,9 @@ impl Pairs {
         let (mut symbols, len) = (symbols.to_vec(), symbols.len() as u32);
         // Each live symbol's neighbours. A merged one has no next.
         let mut links: Vec<(u32, u32)> = (0..len).map(|at| (at.wrapping_sub(1), at + 1)).collect();
-        let entry = |merge: Merge, at: u32| (merge.rank < NO_RANK).then_some(Reverse(u64::from(merge.rank) << 32 | u64::from(at)));
+        let entry = |merge: Merge, at: u32| {
+            (merge.rank < NO_RANK).then_some(Reverse(u64::from(merge.rank) << 32 | u64::from(at)))
+        };
         let pairs = symbols.windows(2).zip(0..).filter_map(|(pair, at)| entry(self.get(pair[0], pair[1]), at));
         let mut heap: BinaryHeap<_> = pairs.collect();
         while let Some(Reverse(best)) = heap.pop() {

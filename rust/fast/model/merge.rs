@@ -11,7 +11,7 @@ const LANES: usize = 16;
 const SCANNED: usize = 64;
 
 /// One word being merged. Bit sets and arrays go by the position of a token's first symbol.
-#[derive(Clone, Copy)]
+#[derive(bytemuck::Zeroable)]
 struct Lane {
     tokens: [u32; SCANNED],
     /// The rank of the pair that starts here, with the position below it.
@@ -21,6 +21,7 @@ struct Lane {
     alive: u64,
     /// Pairs that are being fetched.
     awaited: u64,
+    eager: bool,
 }
 
 pub struct Lanes {
@@ -48,7 +49,7 @@ impl Lane {
     #[inline(always)]
     fn request(&mut self, pairs: &Pairs, at: usize, next: usize) {
         self.order[at] = u32::MAX;
-        self.awaited |= u64::from(pairs.fetch(self.tokens[at], self.tokens[next])) << at;
+        self.awaited |= u64::from(pairs.fetch(self.tokens[at], self.tokens[next], self.eager)) << at;
     }
 
     #[inline(always)]
@@ -80,8 +81,7 @@ impl Lane {
 
 impl Default for Lanes {
     fn default() -> Self {
-        let lane = Lane { tokens: [0; SCANNED], order: [0; SCANNED], merged: [0; SCANNED], len: 0, alive: 0, awaited: 0 };
-        Self { lanes: Box::new([lane; LANES]), symbols: Vec::new() }
+        Self { lanes: bytemuck::zeroed_box(), symbols: Vec::new() }
     }
 }
 
@@ -91,8 +91,15 @@ impl Lanes {
     }
 
     /// Appends each word's tokens to `out`. `spell` appends the symbols that a word starts as.
-    pub fn merge<W>(&mut self, pairs: &Pairs, words: impl Iterator<Item = W>, spell: impl Fn(W, &mut Vec<u32>), out: &mut Computed) {
-        let mut used = 0;
+    pub fn merge<W>(
+        &mut self,
+        pairs: &Pairs,
+        words: impl ExactSizeIterator<Item = W>,
+        spell: impl Fn(W, &mut Vec<u32>),
+        out: &mut Computed,
+    ) {
+        // With few words there is nothing to do while the filter is read, and bandwidth to spare.
+        let (mut used, eager) = (0, words.len() < 4);
         for word in words {
             self.symbols.clear();
             spell(word, &mut self.symbols);
@@ -104,6 +111,7 @@ impl Lanes {
                 out.ids.extend(pairs.merge_long(&self.symbols));
                 out.end_word(true);
             } else {
+                self.lanes[used].eager = eager;
                 self.lanes[used].start(pairs, &self.symbols);
                 used += 1;
             }

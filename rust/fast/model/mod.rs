@@ -37,7 +37,9 @@ impl Computed {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u32], bool)> {
-        self.ends.iter().scan(0, |start, &(end, cacheable)| Some((&self.ids[std::mem::replace(start, end)..end], cacheable)))
+        self.ends
+            .iter()
+            .scan(0, |start, &(end, cacheable)| Some((&self.ids[std::mem::replace(start, end)..end], cacheable)))
     }
 
     pub fn clear(&mut self) {

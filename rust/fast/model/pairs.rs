@@ -62,10 +62,13 @@ impl Pairs {
         self.filter[word] |= bits;
     }
 
-    /// Whether the pair may be in the table. If so, starts fetching it.
+    /// Whether the pair may be in the table. If so, or in any case if `eager`, starts fetching it.
     #[inline(always)]
-    pub fn fetch(&self, left: u32, right: u32) -> bool {
+    pub fn fetch(&self, left: u32, right: u32, eager: bool) -> bool {
         let (_, at, word, bits) = self.locate(left, right);
+        if eager {
+            prefetch(&self.slots[at]);
+        }
         let maybe = self.filter[word] & bits == bits;
         prefetch(&self.slots[std::hint::select_unpredictable(maybe, at, 0)]);
         maybe
@@ -73,7 +76,7 @@ impl Pairs {
 
     #[inline(always)]
     pub fn get(&self, left: u32, right: u32) -> Merge {
-        if self.fetch(left, right) { self.probe(left, right) } else { NO_MERGE }
+        if self.fetch(left, right, false) { self.probe(left, right) } else { NO_MERGE }
     }
 
     #[inline(always)]
