@@ -59,9 +59,6 @@ pub struct Batch {
     pub(crate) width: usize,
 }
 
-/// The effort that pays for starting one more thread: about 150 µs.
-const EFFORT_PER_THREAD: usize = 32_768;
-
 impl Snapshot {
     /// An estimate of the work, in characters of English on the fast path. Counting stops at `cap`.
     pub fn effort(&self, items: &[Item<Input>], cap: usize) -> usize {
@@ -74,17 +71,12 @@ impl Snapshot {
         }
     }
 
-    /// The threads worth using for these items.
-    pub fn threads_for(&self, items: &[Item<Input>]) -> usize {
-        let wanted = if items.len() > 1 { self.effort(items, 8 * EFFORT_PER_THREAD) / EFFORT_PER_THREAD } else { 1 };
-        if wanted > 1 { wanted.min(threads::limit()) } else { 1 }
-    }
-
-    pub fn encode(&self, items: &[Item<Input>], options: Options, threads: usize) -> Result<Batch> {
+    pub fn encode(&self, items: &[Item<Input>], options: Options) -> Result<Batch> {
         if let Some(truncation) = &options.truncation {
             truncate::check_stride(truncation, self.template.added(false))?;
         }
-        let rows = threads::map(items.len(), threads, |index| {
+        let effort = if items.len() > 1 { self.effort(items, 8 * threads::EFFORT_PER_THREAD) } else { 0 };
+        let rows = threads::map(items.len(), effort, |index| {
             let placed = |error: Error| if items.len() > 1 { error.at(format!("batch item {index}")) } else { error };
             self.row(&items[index], &options).map_err(placed)
         });

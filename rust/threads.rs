@@ -1,20 +1,33 @@
-//! Spreads a batch over cores with threads that end with the call.
+//! Spreads a batch or a long text over cores with threads that end with the call.
 //!
 //! A standing pool would save some 40 µs a batch, but it does not survive a fork.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
 use crate::config::THREADS;
 
+/// The `Snapshot::effort` that pays for starting one more thread: about 200 µs.
+pub const EFFORT_PER_THREAD: usize = 24_000;
+
 /// Helpers alive in this process, so that many callers together do not crowd the cores.
 static HELPERS: AtomicUsize = AtomicUsize::new(0);
+static SWITCHED_OFF: AtomicBool = AtomicBool::new(false);
 static CORES: AtomicUsize = AtomicUsize::new(0);
 
-/// How many threads a batch may use. The standard library honours affinity and cgroup quotas.
+/// Reads `TOKENIZERS_PARALLELISM`. Call it with the GIL, under which Python changes the environment.
+#[cfg(feature = "python")]
+pub fn read_environment() {
+    let off = |value: String| ["", "0", "f", "false", "n", "no", "off"].contains(&&*value.to_lowercase());
+    let off = std::env::var("TOKENIZERS_PARALLELISM").is_ok_and(off);
+    if SWITCHED_OFF.load(Relaxed) != off {
+        SWITCHED_OFF.store(off, Relaxed);
+    }
+}
+
+/// How many threads a call may use. The standard library honours affinity and cgroup quotas.
 pub fn limit() -> usize {
-    let switched_off = |value: &str| ["", "0", "f", "false", "n", "no", "off"].contains(&&*value.to_lowercase());
-    if std::env::var("TOKENIZERS_PARALLELISM").is_ok_and(|value| switched_off(&value)) {
+    if SWITCHED_OFF.load(Relaxed) {
         return 1;
     }
     if CORES.load(Relaxed) == 0 {
@@ -47,10 +60,11 @@ impl Drop for Permit {
     }
 }
 
-/// `work` of each index below `count`, in order, on up to `threads` threads. The caller works too,
-/// so the result is the same when no thread can be started.
-pub fn map<R: Send>(count: usize, threads: usize, work: impl Fn(usize) -> R + Sync) -> Vec<R> {
-    let threads = threads.min(count);
+/// `work` of each index below `count`, in order, on as many threads as `effort` pays for. The caller
+/// works too, so the result is the same when no thread can be started.
+pub fn map<R: Send>(count: usize, effort: usize, work: impl Fn(usize) -> R + Sync) -> Vec<R> {
+    let wanted = count.min(effort / EFFORT_PER_THREAD);
+    let threads = if wanted > 1 { wanted.min(limit()) } else { 1 };
     if threads <= 1 {
         return (0..count).map(work).collect();
     }
@@ -61,7 +75,7 @@ pub fn map<R: Send>(count: usize, threads: usize, work: impl Fn(usize) -> R + Sy
         starts.map(|start| (start, (start..count.min(start + run)).map(&work).collect())).collect::<Vec<(_, Vec<R>)>>()
     };
     let mut runs = thread::scope(|scope| {
-        let start = |_| Some((Permit::take(threads - 1)?, thread::Builder::new().spawn_scoped(scope, drain).ok()?));
+        let start = |_| Some((Permit::take(limit() - 1)?, thread::Builder::new().spawn_scoped(scope, drain).ok()?));
         let helpers: Vec<_> = (1..threads).map_while(start).collect();
         let mut runs = drain();
         for (_permit, helper) in helpers {

@@ -26,7 +26,7 @@ use serde_json::Value;
 use crate::added::Added;
 use crate::pool::{Pool, Reusable};
 use crate::vocabulary::Vocabulary;
-use crate::{Error, Result, Text};
+use crate::{Error, Result, Text, threads};
 pub use bytes::unspell;
 use matcher::Matcher;
 pub use model::BpeSpec;
@@ -122,11 +122,7 @@ impl Encoder {
             self.pieces(text, place, split_special_tokens, normalized, |piece, beside_token| match piece.kind {
                 Kind::Token(id) => ids.push(id),
                 Kind::Text(place) => {
-                    let mut encode = |ids: &mut Vec<u32>| {
-                        self.splitter.split(piece.text, place, split, |text, spans| {
-                            self.words.encode(text, spans, model, ids);
-                        });
-                    };
+                    let mut encode = |ids: &mut Vec<u32>| self.encode_piece(piece.text, place, split, model, ids);
                     match beside_token {
                         true => self.words.turns.encode(piece.text, self.splitter.tag(place), ids, encode),
                         false => encode(ids),
@@ -134,6 +130,30 @@ impl Encoder {
                 }
             })
         })
+    }
+
+    fn encode_piece(
+        &self,
+        text: &str,
+        place: Place,
+        split: &mut split::Buffers,
+        model: &mut words::Buffers,
+        ids: &mut Vec<u32>,
+    ) {
+        let encode = |text, place, split: &mut _, model: &mut _, ids: &mut _| {
+            self.splitter.split(text, place, split, |text, spans| self.words.encode(text, spans, model, ids));
+        };
+        if text.len() < 2 * threads::EFFORT_PER_THREAD || threads::limit() == 1 {
+            return encode(text, place, split, model, ids);
+        }
+        let blocks = Vec::from_iter(self.splitter.blocks(text));
+        let results = threads::map(blocks.len(), text.len(), |index| {
+            let (mut ids, place) =
+                (Vec::with_capacity(blocks[index].len() / 3), if index == 0 { place } else { Place::AfterCut });
+            POOL.with(|Scratch { work, .. }| encode(blocks[index], place, &mut work.split, &mut work.model, &mut ids));
+            ids
+        });
+        results.iter().for_each(|result| ids.extend_from_slice(result));
     }
 
     /// Calls `each` with the added tokens and the normalized text between them, and with whether

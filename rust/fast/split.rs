@@ -183,6 +183,19 @@ impl Splitter {
         }
     }
 
+    /// The text in parts that can be split on their own.
+    pub fn blocks<'a>(&self, mut rest: &'a str) -> impl Iterator<Item = &'a str> {
+        // These rules end a word between an ASCII letter or digit and white space.
+        let cuttable = matches!(self.rule, Rule::Pattern(_) | Rule::Bert | Rule::MarkedWords);
+        std::iter::from_fn(move || {
+            let mut pairs = rest.as_bytes().get(BLOCK..).filter(|_| cuttable).unwrap_or_default().windows(2);
+            let found = pairs.position(|pair| pair[0].is_ascii_alphanumeric() && matches!(pair[1], b' ' | b'\n'));
+            let block;
+            (block, rest) = rest.split_at(found.map_or(rest.len(), |at| BLOCK + at + 1));
+            (!block.is_empty()).then_some(block)
+        })
+    }
+
     /// Calls `each` with one or more texts and their words.
     #[inline]
     pub fn split(&self, text: &str, place: Place, buffers: &mut Buffers, mut each: impl FnMut(&str, &[Span])) {
@@ -196,12 +209,7 @@ impl Splitter {
                     rewritten.extend([" ", text]);
                     rest = rewritten;
                 }
-                while !rest.is_empty() {
-                    let block;
-                    (block, rest) = rest.split_at(block_len(rest.as_bytes()));
-                    each(block, pattern.split(block, pattern_buffers));
-                }
-                return;
+                return self.blocks(rest).for_each(|block| each(block, pattern.split(block, pattern_buffers)));
             }
             Rule::Bert => {
                 split_bert(text, spans);
@@ -247,13 +255,6 @@ impl Rule {
 
 pub fn span(start: usize, end: usize) -> Span {
     Span::new(start as u32, end as u32)
-}
-
-/// Every pattern ends a word between an ASCII letter or digit and white space.
-fn block_len(text: &[u8]) -> usize {
-    let mut pairs = text.get(BLOCK..).unwrap_or_default().windows(2);
-    let found = pairs.position(|pair| pair[0].is_ascii_alphanumeric() && matches!(pair[1], b' ' | b'\n'));
-    found.map_or(text.len(), |at| BLOCK + at + 1)
 }
 
 fn split_marks(text: &str, glued: &[char], spans: &mut Vec<Span>) {

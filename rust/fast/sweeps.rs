@@ -11,7 +11,7 @@ use crate::{Snapshot, threads};
 fn sweep(context: impl Fn(char) -> String + Sync, agrees: impl Fn(&str) -> bool + Sync) -> Vec<char> {
     let chars = Vec::from_iter('\0'..=char::MAX);
     let blocks = Vec::from_iter(chars.chunks(64));
-    let failures = threads::map(blocks.len(), threads::limit(), |index| {
+    let failures = threads::map(blocks.len(), usize::MAX, |index| {
         let all = agrees(&blocks[index].iter().map(|&c| context(c)).collect::<String>());
         Vec::from_iter(blocks[index].iter().copied().filter(|&c| !all && !agrees(&context(c))))
     });

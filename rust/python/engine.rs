@@ -85,8 +85,7 @@ impl Padding {
 impl Engine {
     pub fn batch(&self, py: Python, items: &[Item<Held>], options: Options) -> PyResult<Batch> {
         let (snapshot, items) = (&*self.snapshot, inputs::borrow(py, items)?);
-        let (effort, threads) = (snapshot.effort(&items, BRIEF), snapshot.threads_for(&items));
-        run(py, effort, || snapshot.encode(&items, options, threads))
+        run(py, snapshot.effort(&items, BRIEF), || snapshot.encode(&items, options))
     }
 
     pub fn texts(&self, py: Python, batch: &[Vec<u32>], skip_special_tokens: bool) -> PyResult<Vec<String>> {

@@ -30,7 +30,11 @@ const BRIEF: usize = 4096;
 
 /// Runs work of the given `Snapshot::effort`.
 fn run<T: Send>(py: Python, effort: usize, work: impl FnOnce() -> Result<T> + Ungil + Send) -> PyResult<T> {
-    Ok(if effort < BRIEF { contain(work) } else { py.detach(|| contain(work)) }?)
+    if effort < BRIEF {
+        return Ok(contain(work)?);
+    }
+    crate::threads::read_environment();
+    Ok(py.detach(|| contain(work))?)
 }
 
 #[pymodule(gil_used = false)]
@@ -68,6 +72,7 @@ mod _native {
 
     #[pyfunction]
     fn batch_threads() -> usize {
+        threads::read_environment();
         threads::limit()
     }
 

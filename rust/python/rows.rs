@@ -119,9 +119,8 @@ impl Rows {
     fn states<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyBytes>>> {
         let (snapshot, items) = (&*self.engine.snapshot, inputs::borrow(py, &self.items)?);
         let effort = snapshot.effort(&items, BRIEF).saturating_mul(20);
-        let threads = if effort > 16 * BRIEF { threads::limit() } else { 1 };
         let state = |row: usize| Ok(serde_json::to_vec(&snapshot.encoding(&self.batch, row, &items[row])?)?);
-        let states: Vec<Vec<u8>> = run(py, effort, || threads::map(items.len(), threads, state).into_iter().collect())?;
+        let states: Vec<Vec<u8>> = run(py, effort, || threads::map(items.len(), effort, state).into_iter().collect())?;
         Ok(states.into_iter().map(|state| PyBytes::new(py, &state)).collect())
     }
 

@@ -30,7 +30,7 @@ fn the_paths_agree_on_random_text_and_added_tokens() {
 
 #[test]
 fn the_paths_agree_on_text_of_many_blocks() {
-    let text = SAMPLE.repeat(80) + &"a".repeat(9000) + &" ".repeat(300);
+    let text = SAMPLE.repeat(200) + &"a".repeat(9000) + &" ".repeat(300);
     for (name, snapshot) in &*PIPELINES {
         compare(&shared(snapshot), &text, false, 700, name);
     }

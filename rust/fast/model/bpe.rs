@@ -203,7 +203,7 @@ impl Bpe {
         }
     }
 
-    fn merge<'a>(&self, texts: impl ExactSizeIterator<Item = &'a [u8]>, lanes: &mut Lanes, out: &mut Computed) {
+    fn merge<'a>(&self, texts: impl Iterator<Item = &'a [u8]>, lanes: &mut Lanes, out: &mut Computed) {
         lanes.merge(&self.merges, texts, |text, symbols| self.symbols.push(text, symbols), out);
     }
 }

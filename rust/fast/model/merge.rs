@@ -21,7 +21,6 @@ struct Lane {
     alive: u64,
     /// Pairs that are being fetched.
     awaited: u64,
-    eager: bool,
 }
 
 pub struct Lanes {
@@ -48,8 +47,8 @@ impl Lane {
 
     #[inline(always)]
     fn request(&mut self, pairs: &Pairs, at: usize, next: usize) {
-        self.order[at] = u32::MAX;
-        self.awaited |= u64::from(pairs.fetch(self.tokens[at], self.tokens[next], self.eager)) << at;
+        pairs.fetch(self.tokens[at], self.tokens[next]);
+        self.awaited |= 1 << at;
     }
 
     #[inline(always)]
@@ -61,7 +60,7 @@ impl Lane {
     #[inline(always)]
     fn step(&mut self, pairs: &Pairs) -> bool {
         for at in positions(std::mem::take(&mut self.awaited)) {
-            let merge = pairs.probe(self.tokens[at], self.tokens[self.after(at).unwrap_or(at)]);
+            let merge = pairs.get(self.tokens[at], self.tokens[self.after(at).unwrap_or(at)]);
             (self.order[at], self.merged[at]) = (merge.rank * SCANNED as u32 + at as u32, merge.id);
         }
         let best = self.order[..self.len].iter().fold(u32::MAX, |best, &next| best.min(next));
@@ -94,12 +93,11 @@ impl Lanes {
     pub fn merge<W>(
         &mut self,
         pairs: &Pairs,
-        words: impl ExactSizeIterator<Item = W>,
+        words: impl Iterator<Item = W>,
         spell: impl Fn(W, &mut Vec<u32>),
         out: &mut Computed,
     ) {
-        // With few words there is nothing to do while the filter is read, and bandwidth to spare.
-        let (mut used, eager) = (0, words.len() < 4);
+        let mut used = 0;
         for word in words {
             self.symbols.clear();
             spell(word, &mut self.symbols);
@@ -111,7 +109,6 @@ impl Lanes {
                 out.ids.extend(pairs.merge_long(&self.symbols));
                 out.end_word(true);
             } else {
-                self.lanes[used].eager = eager;
                 self.lanes[used].start(pairs, &self.symbols);
                 used += 1;
             }
