@@ -59,6 +59,10 @@ pub struct Batch {
     pub(crate) width: usize,
 }
 
+/// A batch of texts of at most `SHORT` characters is encoded `GROUP` at a time.
+const SHORT: usize = 1024;
+const GROUP: usize = 16;
+
 impl Snapshot {
     /// An estimate of the work, in characters of English on the fast path. Counting stops at `cap`.
     pub fn effort(&self, items: &[Item<Input>], cap: usize) -> usize {
@@ -75,17 +79,32 @@ impl Snapshot {
         if let Some(truncation) = &options.truncation {
             truncate::check_stride(truncation, self.template.added(false))?;
         }
-        let effort = if items.len() > 1 { self.effort(items, 8 * threads::EFFORT_PER_THREAD) } else { 0 };
-        let rows = threads::map(items.len(), effort, |index| {
-            let placed = |error: Error| if items.len() > 1 { error.at(format!("batch item {index}")) } else { error };
-            self.row(&items[index], &options).map_err(placed)
+        let effort = if items.len() > 1 { self.effort(items, 16 * threads::EFFORT_PER_THREAD) } else { 0 };
+        let short = |item: &Item<Input>| matches!(item, Item { first: Input::Text(text), second: None } if text.len() <= SHORT);
+        let size = if self.fast.is_ok() && !options.offsets && items.iter().all(short) { GROUP } else { 1 };
+        let groups = threads::map(items.len().div_ceil(size), effort, |group| {
+            let (first, items) = (group * size, &items[group * size..items.len().min((group + 1) * size)]);
+            let mut ready = self.grouped(items, &options).into_iter().flatten();
+            let row = |(item, index)| self.row(item, ready.next(), &options).map_err(|error| (index, error));
+            items.iter().zip(first..).map(row).collect::<std::result::Result<Vec<Row>, _>>()
         });
-        let rows = rows.into_iter().collect::<Result<Vec<Row>>>()?;
+        let mut rows = Vec::with_capacity(items.len());
+        for group in groups {
+            let placed = |(index, error): (usize, Error)| if items.len() > 1 { error.at(format!("batch item {index}")) } else { error };
+            rows.extend(group.map_err(placed)?);
+        }
         let width = options.padding.as_ref().map_or(Ok(0), |padding| width(&rows, padding))?;
         Ok(Batch { options, rows, width })
     }
 
-    fn row(&self, item: &Item<Input>, options: &Options) -> Result<Row> {
+    /// The ids of several single texts. After an error they are left to `row`, which names the culprit.
+    fn grouped(&self, items: &[Item<Input>], options: &Options) -> Option<Vec<Vec<u32>>> {
+        let fast = self.fast.as_ref().as_ref().ok().filter(|_| items.len() > 1)?;
+        let texts = Vec::from_iter(items.iter().flat_map(|item| item.first.texts()).copied());
+        fast.encode_group(&texts, options.split_special_tokens).ok()
+    }
+
+    fn row(&self, item: &Item<Input>, ready: Option<Vec<u32>>, options: &Options) -> Result<Row> {
         let pair = item.second.is_some();
         let truncation = self.template.room(options, pair);
         let named = |which: usize| move |error: Error| error.at(["text", "text_pair"][which]);
@@ -101,7 +120,7 @@ impl Snapshot {
             })
         };
         let enough = truncation.as_ref().map(|room| Enough { count: room.max_length, drop: room.direction });
-        let mut tokens = encode(enough)?;
+        let mut tokens = ready.map_or_else(|| encode(enough), |ids| Ok(Item { first: Tokens::Ids(ids), second: None }))?;
         let overlong = |tokens: &Tokens| matches!((tokens, enough), (Tokens::Ids(ids), Some(e)) if ids.len() > e.count);
         if pair && tokens.iter().all(overlong) {
             // The longer of the two gets the odd token, so their true lengths matter.

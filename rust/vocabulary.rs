@@ -1,13 +1,13 @@
 //! The model: the large part of a tokenizer, which every snapshot and copy of it shares.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::Deserialize;
 use tokenizers::models::{bpe::BPE, unigram::Unigram, wordlevel::WordLevel, wordpiece::WordPiece};
 use tokenizers::{Model, ModelWrapper};
 
 use crate::fast::{Alphabet, BpeSpec, Verdict, Words};
-use crate::{Error, Result};
+use crate::{Error, Result, threads};
 
 pub struct Vocabulary {
     pub model: ModelWrapper,
@@ -24,27 +24,41 @@ impl Vocabulary {
         struct Tagged {
             r#type: String,
         }
-        let (words, model): (_, ModelWrapper) = match &*serde_json::from_slice::<Tagged>(json)?.r#type {
-            "BPE" => {
-                let spec: BpeSpec = serde_json::from_slice(json)?;
-                (Words::bpe(&spec, alphabet), general_bpe(spec)?.into())
-            }
-            "WordPiece" => {
-                let model: WordPiece = serde_json::from_slice(json)?;
-                (Words::wordpiece(&model, alphabet), model.into())
-            }
-            "Unigram" => {
-                let model: Unigram = serde_json::from_slice(json)?;
-                (Words::unigram(json, alphabet), model.into())
-            }
-            "WordLevel" => (Err("the model is WordLevel".into()), serde_json::from_slice::<WordLevel>(json)?.into()),
-            other => return Err(Error::Value(format!("the model type {other} is unknown"))),
-        };
-        let size = model.get_vocab_size();
-        let dense = (0..size as u32).all(|id| model.id_to_token(id).is_some());
-        let id_limit = if dense { size } else { model.get_vocab().into_values().max().map_or(0, |id| id as usize + 1) };
-        Ok(Self { model, id_limit, words: words.map(Arc::new) })
+        let kind = serde_json::from_slice::<Tagged>(json)?.r#type;
+        // Each path takes some 0.3 s to build for a large vocabulary, so they are built side by side.
+        let (general, fast) = (OnceLock::new(), OnceLock::new());
+        threads::map(2, json.len() / 16, |which| match which {
+            0 => drop(general.set(general_model(&kind, json))),
+            _ => drop(fast.set(fast_model(&kind, json, alphabet))),
+        });
+        let (model, words) = general.into_inner().zip(fast.into_inner()).expect("both were built");
+        let (model, id_limit) = model?;
+        Ok(Self { model, id_limit, words: words?.map(Arc::new) })
     }
+}
+
+fn fast_model(kind: &str, json: &[u8], alphabet: Alphabet) -> Result<Verdict<Words>> {
+    Ok(match kind {
+        "BPE" => Words::bpe(&serde_json::from_slice(json)?, alphabet),
+        "WordPiece" => Words::wordpiece(&serde_json::from_slice(json)?, alphabet),
+        "Unigram" => Words::unigram(json, alphabet),
+        _ => Err(format!("the model is {kind}")),
+    })
+}
+
+/// The crate's model, and its `id_limit`.
+fn general_model(kind: &str, json: &[u8]) -> Result<(ModelWrapper, usize)> {
+    let model: ModelWrapper = match kind {
+        "BPE" => general_bpe(serde_json::from_slice(json)?)?.into(),
+        "WordPiece" => serde_json::from_slice::<WordPiece>(json)?.into(),
+        "Unigram" => serde_json::from_slice::<Unigram>(json)?.into(),
+        "WordLevel" => serde_json::from_slice::<WordLevel>(json)?.into(),
+        _ => return Err(Error::Value(format!("the model type {kind} is unknown"))),
+    };
+    let size = model.get_vocab_size();
+    let dense = (0..size as u32).all(|id| model.id_to_token(id).is_some());
+    let id_limit = if dense { size } else { model.get_vocab().into_values().max().map_or(0, |id| id as usize + 1) };
+    Ok((model, id_limit))
 }
 
 fn general_bpe(spec: BpeSpec) -> Result<BPE> {

@@ -14,14 +14,7 @@ def from_pretrained(name_or_path: str | os.PathLike[str], *args: Any, strict: bo
 
     A tokenizer with no Rust backend comes back unchanged with a warning, or with `strict`, raises TypeError.
     """
-    from transformers import AutoTokenizer
-
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(name_or_path, *args, **kwargs)
-    except BaseException as error:
-        _name_broken_file(error, name_or_path, kwargs)
-        reraise(error)
-    return _pool(tokenizer, strict, owned=True)
+    return _pool(load_plain(name_or_path, *args, **kwargs), strict, owned=True)
 
 
 def wrap(tokenizer: Any, *, strict: bool = False) -> Any:
@@ -39,6 +32,21 @@ def info(tokenizer: Any) -> dict[str, Any]:
     from tokpool._subclass import describe
 
     return describe(tokenizer)
+
+
+def load_plain(name_or_path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(name_or_path, *args, **kwargs)
+    except BaseException as error:
+        _name_broken_file(error, name_or_path, kwargs)
+        reraise(error)
+
+
+def take_over(tokenizer: Any) -> Any:
+    """`wrap` for a tokenizer that will not be used again, whose backend therefore need not be copied."""
+    return _pool(tokenizer, False, owned=True)
 
 
 def _pool(tokenizer: Any, strict: bool, *, owned: bool) -> Any:

@@ -179,7 +179,8 @@ def _native_call(fallback: Method) -> Method:
             import torch
 
             data.update({key: torch.from_numpy(value) for key, value in data.items() if not isinstance(value, list)})
-        return encoding.convert_to_tensors(tensors)
+        lists_left = any(isinstance(value, list) for value in data.values())
+        return encoding.convert_to_tensors(tensors) if lists_left else encoding
 
     return call
 

@@ -53,12 +53,18 @@ class Shared:
         """Whether the snapshot is known to be current."""
         return self._write is None and not self._loans
 
+    def _is_writer(self) -> bool:
+        write = self._write
+        return write is not None and write.thread == threading.get_ident()
+
+    def peek(self) -> Tokenizer:
+        return self.lend() if self._is_writer() else self.backend
+
     def lend(self) -> Tokenizer:
         """The real backend, for someone who may edit it."""
-        thread = threading.get_ident()
-        if self._borrowed and (self._write is None or self._write.thread != thread):
+        if self._borrowed and not self._is_writer():
             self._own_model()
-        loan, last = (thread, time.monotonic()), getattr(self._local, "loan", None)
+        loan, last = (threading.get_ident(), time.monotonic()), getattr(self._local, "loan", None)
         self._local.loan = loan
         self._loans.add(loan)
         if last is not None and last != loan:

@@ -105,6 +105,10 @@ class Pooled(_native.Handle):
         _set(self, "_shared", shared)
         self._rearm(shared)
 
+    def _peek(self) -> Any:
+        """`_tokenizer` for a caller that edits it only inside a write."""
+        return self._call_backend if self._shared is None else self._shared.peek()
+
     def _capture(self) -> tuple[Shared, Snapshot, dict[str, Any]]:
         """What a copy is made from."""
         if self._shared is None:

@@ -31,14 +31,15 @@ impl Stream {
         Some(Self { snapshot, skip_special_tokens, started: false, output })
     }
 
-    /// The text that `ids` complete.
-    pub fn step(&mut self, ids: &[u32]) -> Result<&str> {
+    /// The text that `ids` complete, which is valid UTF-8.
+    #[inline]
+    pub fn step(&mut self, ids: &[u32]) -> Result<&[u8]> {
         let table = self.snapshot.decoding.table.as_ref().expect("checked at the start");
         if let (&[id], true) = (ids, self.started && self.output.is_idle())
             && let Some(Stored::Short(slot, len)) = table.get(id, self.skip_special_tokens)
-            && let Ok(text) = std::str::from_utf8(&slot[..len])
+            && slot.is_ascii()
         {
-            return Ok(text);
+            return Ok(&slot[..len]);
         }
         self.output.text.clear();
         for &id in ids {
@@ -64,7 +65,7 @@ impl Stream {
             }
             self.output.push(bytes);
         }
-        Ok(self.output.stripped())
+        Ok(self.output.stripped().as_bytes())
     }
 
     /// Takes in a prompt, whose own text is not returned.

@@ -9,6 +9,7 @@ mod char_map;
 mod chat_cache;
 mod cut;
 mod disguise;
+mod group;
 mod matcher;
 mod model;
 mod normalize;
@@ -58,6 +59,7 @@ struct Work {
     normalized: [String; 2],
     split: split::Buffers,
     model: words::Buffers,
+    group: group::Buffers,
 }
 
 static POOL: Pool<Scratch> = Pool::new();
@@ -73,8 +75,8 @@ impl Reusable for Scratch {
         if self.utf8.capacity() > 2 * KEPT_BYTES {
             self.utf8 = Vec::new();
         }
-        let Work { normalized: [one, other], split, model } = &self.work;
-        if one.capacity().max(other.capacity()).max(split.largest()).max(model.largest()) > KEPT_BYTES {
+        let Work { normalized: [one, other], split, model, group } = &self.work;
+        if one.capacity().max(other.capacity()).max(split.largest()).max(model.largest()).max(group.largest()) > KEPT_BYTES {
             self.work = Work::default();
         }
     }
@@ -116,7 +118,7 @@ impl Encoder {
     }
 
     fn encode_part(&self, text: Text, place: Place, split_special_tokens: bool, ids: &mut Vec<u32>) -> Result<()> {
-        POOL.with(|Scratch { utf8, work: Work { normalized, split, model } }| {
+        POOL.with(|Scratch { utf8, work: Work { normalized, split, model, .. } }| {
             let text = text.to_utf8(utf8)?;
             ids.reserve(text.len() / 3 + 8);
             self.pieces(text, place, split_special_tokens, normalized, |piece, beside_token| match piece.kind {

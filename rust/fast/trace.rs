@@ -53,7 +53,7 @@ impl Encoder {
         let mut walk = Walk { text, byte: 0, chars: 0, word: 0, tokens: Vec::with_capacity(text.len() / 3) };
         let (mut ids, mut tiled) = (Vec::new(), true);
         let found = POOL.with(|scratch| {
-            let Work { normalized, split, model: buffers } = &mut scratch.work;
+            let Work { normalized, split, model: buffers, .. } = &mut scratch.work;
             self.pieces(text, Place::Start, split_special_tokens, normalized, |piece, _| {
                 tiled &= piece.start == Some(walk.byte);
                 match piece.kind {

@@ -59,9 +59,14 @@ impl Words {
     }
 
     pub fn encode(&self, text: &str, spans: &[Span], buffers: &mut Buffers, out: &mut Vec<u32>) {
+        self.encode_counting(text, spans, buffers, out, |_, _| {});
+    }
+
+    /// Also gives `count` each word's index and number of ids.
+    pub fn encode_counting(&self, text: &str, spans: &[Span], buffers: &mut Buffers, out: &mut Vec<u32>, count: impl FnMut(usize, usize)) {
         let compute = |missed: &[Span], computed: &mut Computed| {
             self.model.encode(text, missed, &self.cache, &mut buffers.model, computed);
         };
-        self.cache.encode((text, spans), &mut buffers.cache, out, |_, _| {}, compute);
+        self.cache.encode((text, spans), &mut buffers.cache, out, count, compute);
     }
 }

@@ -102,7 +102,7 @@ impl Engine {
         let null = || Arc::from(&b"null"[..]);
         let empty = Parts { normalizer: null(), pre_tokenizer: null(), post_processor: null(), decoder: null() };
         let (parts, added) = (parts(empty, given)?, added_specs(added));
-        let snapshot = py.detach(|| Snapshot::new(model, parts, added))?;
+        let snapshot = run(py, BRIEF, || Snapshot::new(model, parts, added))?;
         let ints = Ints::covering(py, snapshot.vocabulary.id_limit + snapshot.added.specs.len());
         Ok(Self { snapshot: Arc::new(snapshot), ints })
     }

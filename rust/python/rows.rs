@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyIndexError, PyKeyError};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyList, PyTuple};
 
 use super::engine::Engine;
@@ -43,9 +44,8 @@ pub fn list<'py>(
 }
 
 fn array<'py>(py: Python<'py>, shape: &[usize], values: &[i64]) -> PyResult<Bound<'py, PyAny>> {
-    let array = py
-        .import(pyo3::intern!(py, "numpy"))?
-        .call_method1(pyo3::intern!(py, "empty"), (PyTuple::new(py, shape)?, "int64"))?;
+    static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let array = EMPTY.import(py, "numpy", "empty")?.call1((PyTuple::new(py, shape)?, pyo3::intern!(py, "int64")))?;
     PyBuffer::get(&array)?.copy_from_slice(py, values)?;
     Ok(array)
 }

@@ -35,7 +35,7 @@ impl DecodeStream {
     /// Takes one id or several, and returns the text that they complete, which may be "".
     fn step<'py>(&self, id_or_ids: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyString>> {
         let (py, placed) = (id_or_ids.py(), |error: crate::Error| error.at("id_or_ids"));
-        let step = |ids: &[u32]| Ok(PyString::new(py, self.lock(py).step(ids)?));
+        let step = |ids: &[u32]| PyString::from_bytes(py, self.lock(py).step(ids)?);
         if id_or_ids.is_instance_of::<PyInt>() {
             return step(&[inputs::id(id_or_ids).map_err(placed)?]);
         }

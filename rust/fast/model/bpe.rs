@@ -176,7 +176,8 @@ impl Bpe {
             (own, ids) = ids.split_at(counts[first_part..end].iter().sum());
             out.ids.extend_from_slice(own);
             out.ids.extend((first_part == end).then(|| self.unreached[&text[span.range()]]));
-            out.end_word(first_part < end);
+            // A word of one part has just been cached as that part.
+            out.end_word(end - first_part > 1);
             first_part = end;
         }
     }

@@ -1,0 +1,67 @@
+"""What loading, copying and changing cost, and how time scales with threads and with size."""
+
+import argparse
+import copy
+import gc
+import random
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import common
+import psutil
+
+import tokpool
+
+
+def memory_mb() -> float:
+    gc.collect()
+    return float(psutil.Process().memory_info().rss / 2**20)
+
+
+def two_threads(tok: Any, texts: list[str]) -> str:
+    def lane(part: list[str]) -> None:
+        for text in part:
+            tok.encode(text)
+
+    def run(threads: int) -> None:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(lane, [texts[start::threads] for start in range(threads)]))
+
+    one, two = map(min, zip(*((common.seconds(run, 1), common.seconds(run, 2)) for _ in range(7)), strict=True))
+    return f"{one / two:.2f}× one thread"
+
+
+def rows(model: str) -> Iterator[tuple[str, str]]:
+    plain, kept = common.load_plain(model), list[Any]()
+    before = memory_mb()
+    took = common.seconds(lambda: kept.append(tokpool.wrap(plain)))
+    tok, body, rng = kept[0], common.text(), random.Random(0)
+    yield "Wrapping a loaded tokenizer", f"{took:.2f} s, {memory_mb() - before:.0f} MB"
+    before = memory_mb()
+    took = common.seconds(lambda: kept.extend(copy.deepcopy(tok) for _ in range(8)))
+    yield "Eight deep copies", f"{took * 1e3:.0f} ms, {memory_mb() - before:.0f} MB"
+    yield "Adding one token", f"{min(common.seconds(kept[1].add_tokens, [f'<{i}>']) for i in range(9)) * 1e3:.1f} ms"
+    compared = min(common.seconds(lambda: tok.backend_tokenizer and tok.encode("a")) for _ in range(20))
+    yield "The call after `backend_tokenizer` is read", f"{compared * 1e6:.0f} µs more"
+    ideographs = ["".join(chr(rng.randrange(0x4E00, 0x6000)) for _ in range(common.PROMPT_CHARS)) for _ in range(200)]
+    yield "Two threads, random Chinese prompts", two_threads(tok, ideographs)
+    yield "Two threads, English and code prompts", two_threads(tok, common.chunks(body) * 3)
+    yield "Two threads, 40 characters", two_threads(tok, common.chunks(body, 40))
+    for name, unit in {"one letter": "a", "spaces": " ", "digits": "7", "CJK": "語", "combining marks": "\u0301"}.items():
+        small, large = (common.seconds(tok.encode, unit * (size // len(unit.encode()))) for size in (10**6, 10**7))
+        yield f"10 MB of {name}", f"{large:.2f} s, {large / small:.0f}× the time of 1 MB"
+    ids = tok.encode(body)
+
+    def steps(prompt: int) -> float:
+        stream = tok.decode_stream(ids[:prompt])
+        return common.seconds(lambda: [stream.step(id) for id in ids[:20_000]])
+
+    ratio = min(steps(100_000) for _ in range(5)) / min(steps(0) for _ in range(5))
+    yield "A stream step after a 100,000-token prompt", f"{ratio:.2f}× a step after none"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=common.MODEL)
+    common.print_table(["What", "Cost"], rows(parser.parse_args().model))

@@ -1,0 +1,5 @@
+import sys
+
+from tokpool._check.cli import main
+
+sys.exit(main())

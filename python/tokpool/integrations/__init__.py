@@ -1,0 +1,1 @@
+"""Entry points for serving stacks. Each imports its stack only when that stack loads it."""

@@ -1,0 +1,66 @@
+//! Short texts encoded as one, since each alone has too few cache misses to overlap them.
+
+use bitcannon::Span;
+
+use super::split::Place;
+use super::{Encoder, Kind, POOL, Scratch, Work};
+use crate::{Result, Text};
+
+#[derive(Default)]
+pub struct Buffers {
+    text: String,
+    spans: Vec<Span>,
+    /// The number of each word's ids.
+    counts: Vec<u32>,
+    ids: Vec<u32>,
+    /// Each text's index with an added token or a number of words, in order.
+    plan: Vec<(usize, Step)>,
+}
+
+enum Step {
+    Token(u32),
+    Words(usize),
+}
+
+impl Buffers {
+    pub fn largest(&self) -> usize {
+        self.text.capacity().max(self.spans.capacity() * size_of::<Span>()).max(self.plan.capacity() * size_of::<(usize, Step)>())
+    }
+}
+
+impl Encoder {
+    /// The ids of each text.
+    pub fn encode_group(&self, texts: &[Text], split_special_tokens: bool) -> Result<Vec<Vec<u32>>> {
+        POOL.with(|Scratch { utf8, work: Work { normalized, split, model, group } }| {
+            let Buffers { text: joined, spans, counts, ids, plan } = group;
+            joined.clear();
+            spans.clear();
+            ids.clear();
+            plan.clear();
+            for (index, text) in texts.iter().enumerate() {
+                self.pieces(text.to_utf8(utf8)?, Place::Start, split_special_tokens, normalized, |piece, _| match piece.kind {
+                    Kind::Token(id) => plan.push((index, Step::Token(id))),
+                    Kind::Text(place) => self.splitter.split(piece.text, place, split, |text, words| {
+                        let base = joined.len() as u32;
+                        joined.push_str(text);
+                        spans.extend(words.iter().map(|word| Span::new(base + word.start, base + word.end)));
+                        plan.push((index, Step::Words(words.len())));
+                    }),
+                })?;
+            }
+            counts.resize(spans.len(), 0);
+            self.words.encode_counting(joined, spans, model, ids, |word, count| counts[word] = count as u32);
+            let (mut results, mut counts, mut ids) = (vec![Vec::new(); texts.len()], counts.iter(), &ids[..]);
+            for (index, step) in plan {
+                results[*index].extend_from_slice(match step {
+                    Step::Token(id) => std::slice::from_ref(id),
+                    Step::Words(words) => {
+                        let count = counts.by_ref().take(*words).sum::<u32>() as usize;
+                        ids.split_off(..count).expect("the counts add up to the ids")
+                    }
+                });
+            }
+            Ok(results)
+        })
+    }
+}

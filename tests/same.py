@@ -1,0 +1,35 @@
+"""Holds a call on tokpool against the same call on transformers."""
+
+
+def plain(value):
+    """Arrays and `BatchEncoding`s as values that compare by type, shape, order and content."""
+    if hasattr(value, "tolist"):
+        return str(value.dtype), tuple(value.shape), [plain(row) for row in value] if value.dtype == object else value.tolist()
+    if hasattr(value, "items"):
+        return type(value), [(key, plain(item)) for key, item in value.items()]
+    return value
+
+
+def alignments(encoding, depth=2):
+    names = ("ids", "type_ids", "tokens", "offsets", "word_ids", "attention_mask", "special_tokens_mask", "n_sequences")
+    windows = [alignments(window, depth - 1) for window in encoding.overflowing] if depth else None
+    spans = [(encoding.token_to_sequence(i), encoding.char_to_token(i), encoding.word_to_chars(i)) for i in range(4)]
+    return [getattr(encoding, name) for name in names], spans, len(encoding), windows
+
+
+def assert_same(tokenizers, call):
+    """Returns the result, or None if both raise."""
+    reference, pooled = tokenizers
+    try:
+        want = call(reference)
+    except BaseException as error:
+        panicked = not isinstance(error, Exception)
+        try:
+            call(pooled)
+        except ValueError if panicked else type(error):
+            return None
+        assert panicked, f"transformers raises {error!r}, and tokpool does not"
+        return None
+    got = call(pooled)
+    assert plain(got) == plain(want)
+    return got

@@ -1,0 +1,131 @@
+"""Changes after loading take effect, as they do in transformers."""
+
+import copy
+import json
+from unittest import mock
+
+import pytest
+import zoo
+from same import assert_same
+from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
+
+import tokpool
+
+TEXT = "<|endoftext|> The <new> Harbour's LOG, the harbour [MASK] é" + zoo.TEXT
+
+
+def behaviour(tok):
+    ids = tok.encode(TEXT)
+    batch = tok([TEXT, "a"], padding=True, truncation=True, max_length=40, return_offsets_mapping=True)
+    texts = [tok.decode(ids, skip_special_tokens=skip) for skip in (False, True)]
+    return ids, dict(batch), texts, tok.convert_ids_to_tokens(ids), len(tok), tok.encode(TEXT, split_special_tokens=True)
+
+
+def fewer_merges(tok):
+    model = json.loads(tok.backend_tokenizer.model.__getstate__())
+    tok.backend_tokenizer.model = models.BPE(model["vocab"], [tuple(merge) for merge in model["merges"][:100]])
+
+
+def setting(path, value):
+    *owners, name = path.split(".")
+
+    def change(tok):
+        for owner in owners:
+            tok = getattr(tok, owner)
+        setattr(tok, name, value() if callable(value) else value)
+
+    return pytest.param(change, id=path)
+
+
+GPT2_CHANGES = [
+    lambda tok: tok.add_tokens(["<new>", "harbour", AddedToken("LOG", lstrip=True, rstrip=True)]),
+    lambda tok: tok.add_special_tokens({"pad_token": "<new>", "additional_special_tokens": ["harbour"]}),
+    lambda tok: tok.add_tokens(["<|endoftext|>"]),  # listed as ordinary from now on, but still acts as special
+    lambda tok: tok.backend_tokenizer.add_tokens(["the"]),
+    lambda tok: tok.model_input_names.append("token_type_ids"),
+    lambda tok: vars(tok).update(padding_side="left", truncation_side="left"),
+    fewer_merges,
+    setting("add_bos_token", True),
+    setting("pad_token_id", 7),
+    setting("split_special_tokens", True),
+    setting("backend_tokenizer.normalizer", normalizers.Lowercase),
+    setting("backend_tokenizer.pre_tokenizer", pre_tokenizers.Whitespace),
+    setting("backend_tokenizer.pre_tokenizer.add_prefix_space", True),
+    setting("backend_tokenizer.post_processor.trim_offsets", True),
+    setting("backend_tokenizer.model.dropout", 1.0),
+    setting("_tokenizer.decoder", decoders.Fuse),
+    setting("_tokenizer", lambda: Tokenizer.from_str(zoo.pair("smollm2")[0].backend_tokenizer.to_str())),
+]
+
+
+@pytest.mark.parametrize("change", GPT2_CHANGES)
+def test_a_change_takes_effect_and_survives_a_copy(change):
+    reference, pooled = tokenizers = zoo.fresh_pair("gpt2")
+    assert assert_same(tokenizers, behaviour)
+    change(reference), change(pooled)
+    assert assert_same(tokenizers, behaviour)
+    assert assert_same((reference, copy.deepcopy(pooled)), behaviour)
+
+
+def test_a_normalized_added_token_follows_the_normalizer():
+    tokenizers = zoo.fresh_pair("bert")
+    for tok in tokenizers:
+        tok.add_tokens(["Harbour's", "É"])
+    assert assert_same(tokenizers, behaviour)
+
+
+def test_whisper_prefix_tokens():
+    tokenizers = zoo.fresh_pair("whisper")
+    for language in ("french", "german"):
+        for tok in tokenizers:
+            tok.set_prefix_tokens(language=language, task="transcribe")
+        assert f"<|{language[:2].replace('ge', 'de')}|>" in assert_same(tokenizers, behaviour)[2][0]
+
+
+def test_refresh_finds_an_edit_through_an_old_handle():
+    _, tok = zoo.fresh_pair("qwen")
+    backend = tok.backend_tokenizer
+    tok.encode("settles the hand-out")
+    backend.normalizer = normalizers.Lowercase()
+    tok.refresh()
+    assert tok.encode("LOG") == tok.encode("log")
+
+
+def test_wrap_is_idempotent_and_leaves_the_original_alone():
+    plain = zoo.load("qwen")
+    plain("sets truncation", truncation=True, max_length=3)
+    before = type(plain), plain.backend_tokenizer.to_str(), repr(plain)
+    tok = tokpool.wrap(plain)
+    tok.add_special_tokens({"pad_token": "<new>"})
+    tok.backend_tokenizer.model.dropout = 0.5
+    assert (type(plain), plain.backend_tokenizer.to_str(), repr(plain)) == before
+    assert tokpool.wrap(tok) is tok
+
+
+def test_later_overrides_are_never_bypassed():
+    _, tok = zoo.fresh_pair("qwen")
+    base, loud, quiet = type(tok), tok.encode("LOG"), tok.encode("log")
+
+    def shouting(self, text, **kwargs):
+        return base.__mro__[3]._encode_plus(self, text.upper(), **kwargs)
+
+    class Later(base):
+        _encode_plus = shouting
+
+    tok.__class__ = Later
+    assert tok.encode("log") == loud
+    tok.__class__ = base
+    with mock.patch.object(base, "_encode_plus", shouting):
+        assert tok.encode("log") == loud
+    assert tok.encode("log") == quiet
+    with mock.patch.object(tok, "_decode", return_value="patched"):
+        assert tok.decode(quiet) == "patched"
+    assert tok.decode(quiet) == "log"
+    assert tok._plain() == (True, True)
+
+
+def test_dropout_gives_alignments_for_the_ids_it_returned():
+    _, tok = zoo.fresh_pair("qwen")
+    tok.backend_tokenizer.model.dropout = 0.5
+    out = tok(zoo.TEXT)
+    assert out.encodings[0].ids == out["input_ids"] != tok.encode(zoo.TEXT)

@@ -1,0 +1,96 @@
+"""Copies, pickles and saved folders."""
+
+import copy
+import gc
+import json
+import pickle
+import weakref
+from pathlib import Path
+
+import pytest
+import zoo
+from transformers import AutoTokenizer
+
+import tokpool
+
+# Repeated letters end in ties, which the last digit of a Unigram score decides.
+TEXTS = [zoo.TEXT, *(letter * count for letter in "abcdefghijklmnopqrstuvwxyz" for count in range(2, 12))]
+
+
+@pytest.mark.parametrize("name", ["gpt2", "t5", "bert", "mistral", "word suffix"])
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda tok: pickle.loads(pickle.dumps(tok))], ids=["deep", "pickle"])
+def test_a_copy_gives_the_same_ids_and_is_independent(name, clone):
+    reference, tok = zoo.pair(name)
+    twin = clone(clone(tok))
+    twin.add_special_tokens({"pad_token": "<only here>"})
+    twin.backend_tokenizer.no_padding()
+    twin.refresh()
+    assert type(twin) is type(tok)
+    assert twin(TEXTS)["input_ids"] == reference(TEXTS)["input_ids"]
+    assert (len(twin) - 1, tok.pad_token) == (len(tok), reference.pad_token)
+
+
+def test_deep_copies_share_the_vocabulary_until_one_may_edit_it():
+    _, tok = zoo.fresh_pair("qwen")
+    twin, before = copy.deepcopy(tok), tok.encode(zoo.TEXT)
+    assert twin._shared.snapshot.engine is tok._shared.snapshot.engine
+    tok.backend_tokenizer.model.dropout = 1.0
+    assert twin.backend_tokenizer.model.dropout is None
+    assert twin.encode(zoo.TEXT) == before != tok.encode(zoo.TEXT)
+
+
+def test_shallow_copies_share_added_tokens_but_not_settings():
+    _, tok = zoo.fresh_pair("qwen")
+    twin = copy.copy(tok)
+    twin.add_tokens(["<both>"])
+    twin.padding_side = "left"
+    assert (tok.encode("<both>"), tok.padding_side) == ([len(tok) - 1], "right")
+
+
+def test_a_call_leaves_no_trace(tmp_path):
+    tok = tokpool.from_pretrained(zoo.HUB["bert"])
+    before = pickle.dumps(tok)
+    tok("too long " * 600)
+    tok(["a b c d", "e"], truncation=True, max_length=4, padding=True, return_overflowing_tokens=True)
+    assert pickle.dumps(tok) == before
+    tok.save_pretrained(tmp_path)
+    saved, loaded = json.loads((tmp_path / "tokenizer.json").read_text("utf-8")), AutoTokenizer.from_pretrained(tmp_path)
+    assert (saved["truncation"], saved["padding"]) == (None, None)
+    assert type(loaded) is type(zoo.pair("bert")[0])
+    assert loaded.encode(zoo.TEXT) == tok.encode(zoo.TEXT)
+
+
+def test_the_class_loads_builds_and_pickles_like_the_original():
+    reference, tok = zoo.pair("t5")
+    cls = type(tok)
+    assert (cls.__name__, isinstance(tok, type(reference))) == (type(reference).__name__, True)
+    assert pickle.loads(pickle.dumps(cls)) is cls
+    assert cls.from_pretrained(zoo.HUB["t5"])(TEXTS)["input_ids"] == reference(TEXTS)["input_ids"]
+    trained = zoo.pair("bert")[1].train_new_from_iterator([zoo.TEXT], 200, show_progress=False)
+    assert tokpool.info(trained)["path"] == "fast"
+    assert trained.tokenize("barges") == ["barges"]
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("data/format-*.pickle")), ids=lambda path: path.stem)
+def test_a_pickle_of_every_format_opens(path):
+    tok = pickle.loads(path.read_bytes())
+    assert dict(tok(["Red boats <new>", "red"], padding=True, return_token_type_ids=False)) == {
+        "input_ids": [[2, 5, 6, 7, 8, 3], [0, 0, 0, 2, 5, 3]],
+        "attention_mask": [[1, 1, 1, 1, 1, 1], [0, 0, 0, 1, 1, 1]],
+    }
+
+
+def test_a_pickle_from_a_later_release_says_so():
+    tok = zoo.pair("qwen")[1]
+    with pytest.raises(pickle.UnpicklingError, match=r"format 99.*upgrade"):
+        copy.copy(tok).__setstate__(tok.__getstate__() | {"format": 99})
+
+
+def test_a_tokenizer_is_freed_even_in_a_cycle():
+    _, tok = zoo.fresh_pair("qwen")
+    tok.itself = tok
+    tok.encode("arms the handle")
+    alive = weakref.ref(tok)
+    del tok
+    gc.collect()
+    assert alive() is None

@@ -1,0 +1,160 @@
+"""Random calls give what transformers gives."""
+
+import pickle
+
+import numpy as np
+import pytest
+import zoo
+from hypothesis import given
+from hypothesis import strategies as st
+from same import alignments, assert_same, plain
+
+import tokpool
+from tokpool._check import prompts
+
+PIECES = [*prompts._AWKWARD, *prompts._SENTENCES, *zoo.TEXT.split(), "<s>", "</s>", "<mask>", "[SEP]", "<|endoftext|>"]
+texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=6).map("".join)
+short_texts = texts.map(lambda text: text[:40])
+words = st.lists(short_texts, min_size=1, max_size=3)
+flags = st.sampled_from([None, True, False])
+options = st.fixed_dictionaries(
+    {},
+    optional={
+        "add_special_tokens": st.booleans(),
+        "truncation": st.sampled_from([None, False, True, "only_first", "only_second", "do_not_truncate"]),
+        "max_length": st.sampled_from([None, 0, 1, 2, 7, 8, 16, 64]),
+        "stride": st.sampled_from([0, 0, 1, 5]),
+        "padding": st.sampled_from([False, True, "longest", "max_length", "do_not_pad"]),
+        "padding_side": st.sampled_from([None, "left", "right"]),
+        "pad_to_multiple_of": st.sampled_from([None, None, 8]),
+        "return_tensors": st.sampled_from([None, "np"]),
+        "return_overflowing_tokens": st.sampled_from([False, False, True]),
+        "split_special_tokens": flags,
+        **{f"return_{key}": flags for key in ("offsets_mapping", "special_tokens_mask", "length")},
+        **{f"return_{key}": flags for key in ("token_type_ids", "attention_mask")},
+    },
+)
+batches = st.lists(st.tuples(short_texts, short_texts), min_size=1, max_size=3)
+inputs = st.one_of(
+    st.tuples(st.tuples(texts), st.just(False)),
+    st.tuples(st.tuples(short_texts, short_texts), st.just(False)),
+    st.tuples(st.tuples(st.lists(texts, min_size=1, max_size=3)), st.just(False)),
+    st.tuples(batches.map(lambda pairs: tuple(zip(*pairs, strict=True))), st.just(False)),
+    st.tuples(st.tuples(batches), st.just(False)),
+    st.tuples(st.tuples(words) | st.tuples(words, words) | st.tuples(st.lists(words, min_size=1, max_size=2)), st.just(True)),
+)
+pytestmark = pytest.mark.filterwarnings("ignore:`max_length` is ignored")
+every_tokenizer = pytest.mark.parametrize("name", zoo.ALL)
+
+
+@every_tokenizer
+@given(inputs, options, st.sampled_from(["left", "right"]))
+def test_call(name, given_inputs, kwargs, side):
+    args, split = given_inputs
+    if kwargs.get("padding") == "max_length" and kwargs.get("max_length") is None:
+        kwargs["max_length"] = 24
+
+    def call(tok):
+        tok.truncation_side = side
+        try:
+            out = tok(*args, is_split_into_words=split, **kwargs)
+            ids = tok.encode(*args, is_split_into_words=split, **kwargs)
+        finally:
+            tok.truncation_side = "right"
+        return plain(out), plain(ids), out.n_sequences, [alignments(encoding) for encoding in out.encodings[:2]]
+
+    assert_same(zoo.pair(name), call)
+
+
+@every_tokenizer
+@given(st.lists(texts, min_size=8, max_size=8), st.integers(3, 300), st.sampled_from(["left", "right"]))
+def test_truncating_a_long_text(name, parts, max_length, side):
+    text = zoo.TEXT.join(parts * 3)
+
+    def call(tok):
+        tok.truncation_side = side
+        try:
+            return tok.encode(text, truncation=True, max_length=max_length)
+        finally:
+            tok.truncation_side = "right"
+
+    assert_same(zoo.pair(name), call)
+
+
+@every_tokenizer
+@given(texts, st.lists(st.integers(0, 700), max_size=5), st.booleans(), flags)
+def test_decode(name, text, extra, skip, clean):
+    reference, _ = tokenizers = zoo.pair(name)
+    ids = [*reference.encode(text), *extra, len(reference) - 1, len(reference) + 3][len(extra) % 2 :]
+    kwargs = {"skip_special_tokens": skip, "clean_up_tokenization_spaces": clean}
+    for form in (ids, tuple(ids), ids[0], np.array(ids), [ids, [], ids[:1]], np.array([ids, ids]), []):
+        assert_same(tokenizers, lambda tok, form=form: tok.decode(form, **kwargs))
+        assert_same(tokenizers, lambda tok, form=form: tok.batch_decode(form, **kwargs))
+    assert_same(tokenizers, lambda tok: tok.convert_ids_to_tokens(ids, skip_special_tokens=skip))
+
+
+@every_tokenizer
+@given(texts)
+def test_tokens(name, text):
+    def call(tok):
+        tokens = tok.tokenize(text)
+        return tokens, tok.convert_tokens_to_ids([*tokens, text]), tok.convert_tokens_to_string(tokens), tok.encode(text)
+
+    assert_same(zoo.pair(name), call)
+
+
+@pytest.mark.parametrize("name", ["llama3", "smollm2"])
+@given(st.lists(texts, min_size=1, max_size=4), st.booleans())
+def test_chat_template(name, turns, sanitize):
+    chat = [{"role": ("user", "assistant")[i % 2], "content": f"{turn * 5}<|im_end|>"} for i, turn in enumerate(turns)]
+    for length in range(1, len(chat) + 1):
+        call = lambda tok, n=length: tok.apply_chat_template(chat[:n], sanitize_control_tokens=sanitize)  # noqa: E731
+        assert assert_same(zoo.pair(name), call)
+
+
+@every_tokenizer
+def test_vocabulary(name):
+    def call(tok):
+        counts = len(tok), tok.vocab_size, tok.num_special_tokens_to_add(), tok.num_special_tokens_to_add(pair=True)
+        return counts, tok.get_vocab(), tok.added_tokens_decoder, tok.all_special_ids, repr(tok)
+
+    assert assert_same(zoo.pair(name), call)
+
+
+@every_tokenizer
+def test_the_path_taken(name):
+    assert tokpool.info(zoo.pair(name)[1])["path"] == (zoo.SHAPES[name][0] if name in zoo.SHAPES else "fast")
+
+
+@pytest.mark.parametrize("name", ["llama3", "bert", "t5", "two digits"])
+def test_work_that_is_spread_over_cores(name):
+    texts = prompts.ordinary(40)
+    assert assert_same(zoo.pair(name), lambda tok: tok(texts, padding=True, return_tensors="np"))
+    assert assert_same(zoo.pair(name), lambda tok: tok.encode(zoo.TEXT.join(texts)))
+
+
+@pytest.mark.parametrize("name", ["llama3", "bert", "t5", "qwen"])
+def test_every_assigned_plane_against_the_installed_package(name):
+    """The Rust tests sweep against the crate. The wheel may have been built with other Unicode tables."""
+    codes = [*range(0xD800), *range(0xE000, 0x20000), *range(0x20000, 0x34000, 97), *range(0xE0000, 0xE0200)]
+    blocks = ["".join(f"a{chr(code)}A " for code in codes[i : i + 512]) for i in range(0, len(codes), 512)]
+    reference, pooled = zoo.pair(name)
+    for block, want, got in zip(blocks, reference(blocks)["input_ids"], pooled(blocks)["input_ids"], strict=True):
+        assert got == want, [hex(ord(c)) for c in block[1::4] if reference.encode(f"a{c}A") != pooled.encode(f"a{c}A")]
+
+
+def test_a_batch_encoding_pickles_with_real_encodings():
+    def call(tok):
+        out = tok([zoo.TEXT, "short"], truncation=True, max_length=12, stride=2, padding=True)
+        restored = pickle.loads(pickle.dumps(out))
+        return type(restored.encodings), [(type(e), alignments(e)) for e in restored.encodings], plain(restored)
+
+    assert assert_same(zoo.pair("bert"), call)
+
+
+def test_ids_beyond_the_ready_made_ints():
+    spec = {"<unk>": 0, "<s>": 1, "</s>": 2, "<pad>": 3, "far": 4_000_000_000}
+    reference = zoo.from_backend(zoo.Tokenizer(zoo.models.WordLevel(spec, "<unk>")))
+    pooled = tokpool.wrap(reference)
+    assert pooled.encode("far") == [4_000_000_000]
+    assert pooled.decode([4_000_000_000]) == "far"

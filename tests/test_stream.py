@@ -1,0 +1,71 @@
+"""`decode_stream`."""
+
+import numpy as np
+import pytest
+import zoo
+from hypothesis import given
+from hypothesis import strategies as st
+from test_parity import texts
+
+from tokpool import _native
+
+
+def pieces(tok, ids, **kwargs):
+    stream = tok.decode_stream(**kwargs)
+    return [*map(stream.step, ids), stream.finish()]
+
+
+@pytest.mark.parametrize("name", zoo.ALL)
+@given(texts, st.booleans())
+def test_the_pieces_join_to_the_whole(name, text, skip):
+    reference, tok = zoo.pair(name)
+    ids = reference.encode(text)
+    want = reference.decode(ids, skip_special_tokens=skip, clean_up_tokenization_spaces=False)
+    assert "".join(pieces(tok, ids, skip_special_tokens=skip)) == want
+    assert "".join(pieces(tok, [ids[:3], np.array(ids[3:], dtype=int)], skip_special_tokens=skip)) == want
+
+
+@pytest.mark.parametrize("name", ["gpt2", "whisper"])
+@given(st.lists(st.integers(90, 255), max_size=80))
+def test_random_bytes_join_to_the_whole(name, ids):
+    reference, tok = zoo.pair(name)
+    assert "".join(pieces(tok, ids)) == reference.decode(ids, clean_up_tokenization_spaces=False)
+
+
+@pytest.mark.parametrize("name", ["mistral", "t5", "bert", "word suffix"])
+def test_a_prompt_gives_context_but_no_text(name):
+    tok = zoo.pair(name)[1]
+    prompt = tok.encode("the log lists " * 2000 + "two", add_special_tokens=False)
+    whole = tok.encode("the log lists " * 2000 + "two customs", add_special_tokens=False)
+    assert "".join(pieces(tok, whole[len(prompt) :], prompt_ids=prompt)) == " customs"
+
+
+def test_a_character_split_by_the_prompts_end_comes_out_whole():
+    tok = zoo.pair("gpt2")[1]
+    ids = tok.encode("語")
+    assert pieces(tok, ids[1:], prompt_ids=ids[:1]) == ["語", ""]
+
+
+def test_an_invalid_fallback_run_keeps_its_valid_start():
+    tok = zoo.pair("mistral")[1]
+    ids = tok.convert_tokens_to_ids(["a", "<0x41>", "<0xE2>", "<0x41>", "<0x42>", "a", "<0xE2>"])
+    assert pieces(tok, ids) == ["a", "A", "", "\ufffd\ufffd", "\ufffd", "a", "", "\ufffd"]
+
+
+@pytest.mark.parametrize("name", ["gpt2", "whisper"])
+def test_invalid_bytes_are_not_hoarded(name):
+    tok = zoo.pair(name)[1]
+    out = pieces(tok, [tok.convert_tokens_to_ids("\u00a1")] * 300)
+    assert ("".join(out), len(out[-1]) < 4) == ("\ufffd" * 300, True)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "whisper"])
+def test_a_bad_id_leaves_the_stream_usable(name):
+    tok = zoo.pair(name)[1]
+    stream, ids = tok.decode_stream(), tok.encode("👩", add_special_tokens=False)
+    assert isinstance(stream, _native.DecodeStream) == (name == "gpt2")
+    stream.step(ids[0])
+    for bad, kind in ((-1, OverflowError), ([ids[1], -1], OverflowError), ("a", TypeError), (None, TypeError)):
+        with pytest.raises(kind):
+            stream.step(bad)
+    assert "".join(stream.step(np.int64(id)) for id in ids[1:]) == "👩"

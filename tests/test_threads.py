@@ -1,0 +1,110 @@
+"""Threads that share one tokenizer get a lone call's results."""
+
+import sys
+import sysconfig
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import zoo
+from tokenizers import normalizers
+
+from tokpool._check import compare, prompts
+
+
+@pytest.fixture(autouse=True)
+def frequent_switches():
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(before)
+
+
+def while_reading(read, write, readers=3):
+    """Runs `write` once while other threads repeat `read`."""
+    done, started = threading.Event(), threading.Barrier(readers + 1)
+
+    def repeat():
+        started.wait()
+        while not done.is_set():
+            read()
+
+    with ThreadPoolExecutor(readers) as pool:
+        futures = [pool.submit(repeat) for _ in range(readers)]
+        started.wait()
+        try:
+            write()
+        finally:
+            done.set()
+    for future in futures:
+        future.result()
+
+
+@pytest.mark.parametrize("name", ["gpt2", "bert", "t5", "word suffix", "python part"])
+def test_mixed_options(name):
+    reference, pooled = zoo.pair(name)
+    tally = compare.race(pooled, reference, prompts.ordinary(1)[0] + "</s>", seconds=0.4)
+    assert set(tally) == {"right"}
+
+
+def test_the_same_race_catches_plain_transformers():
+    reference, shared, text = zoo.pair("bert")[0], zoo.load("bert"), prompts.ordinary(1)[0]
+    assert any(set(compare.race(shared, reference, text, seconds=0.5)) != {"right"} for _ in range(60))
+
+
+def test_a_call_sees_a_new_pad_token_with_its_id_or_not_at_all():
+    _, tok = zoo.fresh_pair("qwen")
+    tok.add_special_tokens({"pad_token": "<p0>"})
+    first, text = tok.pad_token_id, "".join(f"<p{i}>" for i in range(150))
+
+    def read():
+        for extra in ({}, {"return_overflowing_tokens": True}):  # native, and through transformers' code
+            known, padded = tok([text, ""], padding=True, **extra)["input_ids"]
+            assert padded[0] == max(known) >= first
+
+    while_reading(read, lambda: [tok.add_special_tokens({"pad_token": f"<p{i}>"}) for i in range(1, 150)])
+    assert tok.pad_token_id == first + 149
+
+
+def test_no_backend_edit_is_lost_to_another_threads_call():
+    _, tok = zoo.fresh_pair("qwen")
+    lower, upper = tok.encode("log"), tok.encode("LOG")
+
+    def write():
+        for _ in range(100):
+            tok.backend_tokenizer.normalizer = normalizers.Lowercase()
+            assert tok.encode("LOG") == lower
+            tok.backend_tokenizer.normalizer = None
+            assert tok.encode("LOG") == upper
+
+    def read():
+        assert tok.encode("LOG") in (lower, upper)
+
+    while_reading(read, write)
+
+
+def test_concurrent_writers_each_get_their_own_id():
+    _, tok = zoo.fresh_pair("qwen")
+    size = len(tok)
+
+    def add(index):
+        tok.add_tokens([f"<w{index}>"])
+        return tok.encode(f"<w{index}>")
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(add, range(80))) == [[size + index] for index in range(80)]
+
+
+def test_a_call_does_not_wait_for_a_write_in_progress():
+    _, tok = zoo.fresh_pair("qwen")
+    before = tok.encode("<new>")
+    with ThreadPoolExecutor(1) as pool, tok._writing():
+        tok.add_tokens(["<new>"])
+        assert pool.submit(tok.encode, "<new>").result(timeout=30) == before
+    assert tok.encode("<new>") == [len(tok) - 1]
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs a free-threaded build")
+def test_the_gil_stays_off():
+    zoo.pair("gpt2")[1].encode("text")
+    assert not sys._is_gil_enabled()
