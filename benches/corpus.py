@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import common
-
 import tokpool
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -57,7 +56,13 @@ def main() -> int:
     with contextlib.ExitStack() as stack:
         for name, job in (("datasets", on_datasets), ("Ray Data", on_ray)):
             if job is on_ray:
-                ray.init(address="local", num_cpus=3, include_dashboard=False, _node_ip_address="127.0.0.1", log_to_driver=False)
+                ray.init(
+                    address="local",
+                    num_cpus=3,
+                    include_dashboard=False,
+                    _node_ip_address="127.0.0.1",
+                    log_to_driver=False,
+                )
                 stack.callback(ray.shutdown)
             results, times = [], []
             for load in (tokpool.from_pretrained, AutoTokenizer.from_pretrained):

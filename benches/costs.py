@@ -10,7 +10,6 @@ from typing import Any
 
 import common
 import psutil
-
 import tokpool
 
 
@@ -48,7 +47,13 @@ def rows(model: str) -> Iterator[tuple[str, str]]:
     yield "Two threads, random Chinese prompts", two_threads(tok, ideographs)
     yield "Two threads, English and code prompts", two_threads(tok, common.chunks(body) * 3)
     yield "Two threads, 40 characters", two_threads(tok, common.chunks(body, 40))
-    for name, unit in {"one letter": "a", "spaces": " ", "digits": "7", "CJK": "語", "combining marks": "\u0301"}.items():
+    for name, unit in {
+        "one letter": "a",
+        "spaces": " ",
+        "digits": "7",
+        "CJK": "語",
+        "combining marks": "\u0301",
+    }.items():
         small, large = (common.seconds(tok.encode, unit * (size // len(unit.encode()))) for size in (10**6, 10**7))
         yield f"10 MB of {name}", f"{large:.2f} s, {large / small:.0f}× the time of 1 MB"
     ids = tok.encode(body)

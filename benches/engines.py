@@ -70,7 +70,9 @@ def tokenizers1(spec: dict[str, Any]) -> Calls:
     pad = Padding(direction=spec["side"], pad_id=spec["pad_id"])
 
     def batch(texts: list[str]) -> Any:
-        return np.array([np.from_dlpack(e.ids_dlpack) for e in tok.encode_batch(texts, truncation=cut[128], padding=pad)])
+        return np.array(
+            [np.from_dlpack(e.ids_dlpack) for e in tok.encode_batch(texts, truncation=cut[128], padding=pad)]
+        )
 
     return {
         "encode": lambda text: tok.encode(text).ids,

@@ -87,7 +87,10 @@ async def drive(url: str, seconds: float, pause: float) -> list[object]:
             waits.append((time.perf_counter() - start) * 1e3)
             await asyncio.sleep(0.01)
         rate, delays = sum(await clients) / (time.monotonic() - began), await get("/delays")
-    return [rate, *(f(values) for values in (waits, delays) for f in (statistics.median, lambda v: common.percentile(v, 0.99)))]
+    return [
+        rate,
+        *(f(values) for values in (waits, delays) for f in (statistics.median, lambda v: common.percentile(v, 0.99))),
+    ]
 
 
 def main() -> None:

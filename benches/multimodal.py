@@ -4,11 +4,10 @@ import statistics
 from typing import Any
 
 import common
+import tokpool
 from PIL import Image
 from tqdm import trange
 from transformers import AutoProcessor
-
-import tokpool
 
 
 def main() -> None:

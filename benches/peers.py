@@ -103,7 +103,9 @@ def main() -> int:
     def shown(row: dict[str, Any], name: str) -> str:
         return f"{row['us'][name]:,.1f}{'*' * (name in row['wrong'])}" if name in row["us"] else "-"
 
-    cells = ([r["model"], r["load"], r["text"], *(shown(r, name) for name in ENGINES), f"{r['vs_best']:.2f}"] for r in rows)
+    cells = (
+        [r["model"], r["load"], r["text"], *(shown(r, name) for name in ENGINES), f"{r['vs_best']:.2f}"] for r in rows
+    )
     common.print_table(["Model", "Load", "Text", *ENGINES, "× best peer"], cells)
     return any("tokpool" in row["wrong"] for row in rows)
 

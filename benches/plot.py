@@ -3,7 +3,9 @@
 import argparse
 import json
 import statistics
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
 
@@ -16,7 +18,7 @@ def main() -> None:
     args = parser.parse_args()
     rows = json.loads(args.figures.read_text())
     loads = list(dict.fromkeys(row["load"] for row in rows))
-    bars = {
+    bars: dict[str, tuple[str, Callable[[Any], float]]] = {
         "transformers": ("#b8b8b8", lambda row: row["us"]["transformers"]),
         "best exact peer": ("#e3a03c", lambda row: row["us"]["tokpool"] * row["vs_best"]),
         "tokpool": ("#1f6fb2", lambda row: row["us"]["tokpool"]),

@@ -3,9 +3,8 @@
 import statistics
 
 import common
-from sglang.srt.entrypoints.openai.parallel_prompt_encode import parallel_prompt_encode
-
 import tokpool
+from sglang.srt.entrypoints.openai.parallel_prompt_encode import parallel_prompt_encode
 
 
 def main() -> None:

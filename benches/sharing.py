@@ -13,9 +13,8 @@ from typing import Any
 
 import common
 import psutil
-from tqdm import tqdm
-
 import tokpool
+from tqdm import tqdm
 
 WAYS = ["plain transformers", "a lock", "a copy per thread", "a queue of copies", "tokpool"]
 Encode = Callable[[int, str, bool], list[int]]
@@ -70,10 +69,21 @@ def measure(way: str, model: str, threads: int, calls: list[tuple[str, bool, lis
 
     began = time.perf_counter()
     with ThreadPoolExecutor(threads) as pool:
-        times, outcomes = zip(*(result for results in pool.map(lane, range(threads)) for result in results), strict=True)
+        times, outcomes = zip(
+            *(result for results in pool.map(lane, range(threads)) for result in results), strict=True
+        )
     wall, grown = time.perf_counter() - began, (psutil.Process().memory_info().rss - memory) >> 20
     latency = statistics.fmean(times), statistics.median(times), common.percentile(times, 0.99)
-    return [threads, way, *latency, f"{wall:.2f}", outcomes.count("exception"), outcomes.count("wrong"), start_up, grown]
+    return [
+        threads,
+        way,
+        *latency,
+        f"{wall:.2f}",
+        outcomes.count("exception"),
+        outcomes.count("wrong"),
+        start_up,
+        grown,
+    ]
 
 
 def main() -> None:
@@ -84,7 +94,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2, 8])
     args = parser.parse_args()
     reference, prompts = common.load_plain(args.model), common.chunks(common.text(args.text))[: args.calls]
-    known = [(text, i % 2 == 0, encode(reference, text, i % 2 == 0)) for i, text in enumerate(tqdm(prompts, "reference"))]
+    known = [
+        (text, i % 2 == 0, encode(reference, text, i % 2 == 0)) for i, text in enumerate(tqdm(prompts, "reference"))
+    ]
     calls, rows = [known[i % len(known)] for i in range(args.calls)], []
     for threads, way in tqdm([(threads, way) for threads in args.threads for way in WAYS], "measuring"):
         # A new process for each row, so that start-up and memory are its own.

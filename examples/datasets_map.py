@@ -1,13 +1,12 @@
 """Tokenizes a corpus with `datasets`.
 
-    python examples/datasets_map.py TOKENIZER TEXT_FILES OUTPUT_FOLDER
+python examples/datasets_map.py TOKENIZER TEXT_FILES OUTPUT_FOLDER
 """
 
 import sys
 from typing import Any
 
 import datasets
-
 import tokpool
 
 

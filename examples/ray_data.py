@@ -1,6 +1,6 @@
 """Tokenizes a corpus on Ray Data.
 
-    python examples/ray_data.py TOKENIZER TEXT_FILES OUTPUT_FOLDER
+python examples/ray_data.py TOKENIZER TEXT_FILES OUTPUT_FOLDER
 """
 
 import sys
@@ -9,7 +9,6 @@ from typing import Any
 
 import pyarrow as pa
 import ray
-
 import tokpool
 
 
@@ -27,7 +26,9 @@ class Worker:
 
 def tokenize(rows: Any, model: str, workers: int = 2, load: Callable[[str], Any] = tokpool.from_pretrained) -> Any:
     pool = ray.data.ActorPoolStrategy(size=workers)
-    return rows.map_batches(Worker, fn_constructor_args=(model, load), compute=pool, batch_format="pyarrow", batch_size=512)
+    return rows.map_batches(
+        Worker, fn_constructor_args=(model, load), compute=pool, batch_format="pyarrow", batch_size=512
+    )
 
 
 if __name__ == "__main__":

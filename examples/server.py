@@ -1,15 +1,14 @@
 """A tokenizing service whose event loop stays free.
 
-    uvicorn server:app --app-dir examples --host 127.0.0.1
+uvicorn server:app --app-dir examples --host 127.0.0.1
 """
 
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import tokpool
 from fastapi import FastAPI, HTTPException
 from pydantic import BaseModel, PositiveInt
-
-import tokpool
 
 app = FastAPI()
 app.state.tokenizer = tokpool.AsyncTokenizer(

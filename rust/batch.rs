@@ -80,7 +80,8 @@ impl Snapshot {
             truncate::check_stride(truncation, self.template.added(false))?;
         }
         let effort = if items.len() > 1 { self.effort(items, 16 * threads::EFFORT_PER_THREAD) } else { 0 };
-        let short = |item: &Item<Input>| matches!(item, Item { first: Input::Text(text), second: None } if text.len() <= SHORT);
+        let short =
+            |item: &Item<Input>| matches!(item, Item { first: Input::Text(text), second: None } if text.len() <= SHORT);
         let size = if self.fast.is_ok() && !options.offsets && items.iter().all(short) { GROUP } else { 1 };
         let groups = threads::map(items.len().div_ceil(size), effort, |group| {
             let (first, items) = (group * size, &items[group * size..items.len().min((group + 1) * size)]);
@@ -90,7 +91,9 @@ impl Snapshot {
         });
         let mut rows = Vec::with_capacity(items.len());
         for group in groups {
-            let placed = |(index, error): (usize, Error)| if items.len() > 1 { error.at(format!("batch item {index}")) } else { error };
+            let placed = |(index, error): (usize, Error)| {
+                if items.len() > 1 { error.at(format!("batch item {index}")) } else { error }
+            };
             rows.extend(group.map_err(placed)?);
         }
         let width = options.padding.as_ref().map_or(Ok(0), |padding| width(&rows, padding))?;
@@ -120,7 +123,8 @@ impl Snapshot {
             })
         };
         let enough = truncation.as_ref().map(|room| Enough { count: room.max_length, drop: room.direction });
-        let mut tokens = ready.map_or_else(|| encode(enough), |ids| Ok(Item { first: Tokens::Ids(ids), second: None }))?;
+        let mut tokens =
+            ready.map_or_else(|| encode(enough), |ids| Ok(Item { first: Tokens::Ids(ids), second: None }))?;
         let overlong = |tokens: &Tokens| matches!((tokens, enough), (Tokens::Ids(ids), Some(e)) if ids.len() > e.count);
         if pair && tokens.iter().all(overlong) {
             // The longer of the two gets the odd token, so their true lengths matter.

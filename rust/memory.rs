@@ -63,6 +63,15 @@ impl<T> Drop for Table<T> {
     }
 }
 
+/// Hands freed heap back to the system. glibc would keep the tens of megabytes that loading needs.
+pub fn release_freed() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Starts fetching a cache line that will be read soon.
 #[inline(always)]
 pub fn prefetch<T>(_place: *const T) {

@@ -11,8 +11,8 @@ use crate::assemble::Template;
 use crate::decode::Decoding;
 use crate::error::{Result, contain};
 use crate::fast::{self, Alphabet, Verdict};
-use crate::general;
 use crate::vocabulary::Vocabulary;
+use crate::{general, memory};
 
 /// The JSON of each step around the model, or `null`.
 #[derive(Clone)]
@@ -58,7 +58,7 @@ impl Snapshot {
         contain(|| {
             general::prepare();
             let vocabulary = Vocabulary::new(model, Alphabet::of(&parse(&parts.pre_tokenizer)?))?;
-            Self::build(Arc::new(vocabulary), parts, Some(added), None)
+            Self::build(Arc::new(vocabulary), parts, Some(added), None).inspect(|_| memory::release_freed())
         })
     }
 
@@ -95,7 +95,7 @@ impl Snapshot {
         })?;
         let same_decoder = same(|parts| &parts.decoder).map(|old| &old.decoding);
         let decoding = reuse(same_decoder.filter(|_| same_added.is_some()), || match same_decoder {
-            Some(decoding) => decoding.with_added(&added),
+            Some(decoding) => decoding.with_added(&vocabulary, &added),
             None => Decoding::new(parse(&parts.decoder)?, &vocabulary, &added),
         })?;
         Ok(Self { parts, vocabulary, normalizer, added, pre_tokenizer, fast, template, decoding })

@@ -13,6 +13,8 @@ pub struct Vocabulary {
     pub model: ModelWrapper,
     /// One past the largest id. Ids may have gaps.
     pub id_limit: usize,
+    /// Ids whose token has a later id too, which only a Unigram list can hold.
+    pub aliases: Vec<u32>,
     pub words: Verdict<Arc<Words>>,
 }
 
@@ -33,7 +35,9 @@ impl Vocabulary {
         });
         let (model, words) = general.into_inner().zip(fast.into_inner()).expect("both were built");
         let (model, id_limit) = model?;
-        Ok(Self { model, id_limit, words: words?.map(Arc::new) })
+        let is_alias = |&id: &u32| model.id_to_token(id).and_then(|token| model.token_to_id(&token)) != Some(id);
+        let aliases = if kind == "Unigram" { (0..id_limit as u32).filter(is_alias).collect() } else { Vec::new() };
+        Ok(Self { model, id_limit, aliases, words: words?.map(Arc::new) })
     }
 }
 

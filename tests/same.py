@@ -4,7 +4,11 @@
 def plain(value):
     """Arrays and `BatchEncoding`s as values that compare by type, shape, order and content."""
     if hasattr(value, "tolist"):
-        return str(value.dtype), tuple(value.shape), [plain(row) for row in value] if value.dtype == object else value.tolist()
+        return (
+            str(value.dtype),
+            tuple(value.shape),
+            [plain(row) for row in value] if value.dtype == object else value.tolist(),
+        )
     if hasattr(value, "items"):
         return type(value), [(key, plain(item)) for key, item in value.items()]
     return value
@@ -24,9 +28,10 @@ def assert_same(tokenizers, call):
         want = call(reference)
     except BaseException as error:
         panicked = not isinstance(error, Exception)
+        expected = ValueError if panicked else type(error)
         try:
             call(pooled)
-        except ValueError if panicked else type(error):
+        except expected:
             return None
         assert panicked, f"transformers raises {error!r}, and tokpool does not"
         return None

@@ -5,9 +5,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import zoo
-
 import tokpool
+import zoo
 
 LARGE = zoo.TEXT * 200
 CHAT = [{"role": "user", "content": "hello"}]

@@ -5,11 +5,10 @@ import json
 from unittest import mock
 
 import pytest
+import tokpool
 import zoo
 from same import assert_same
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
-
-import tokpool
 
 TEXT = "<|endoftext|> The <new> Harbour's LOG, the harbour [MASK] é" + zoo.TEXT
 
@@ -18,7 +17,14 @@ def behaviour(tok):
     ids = tok.encode(TEXT)
     batch = tok([TEXT, "a"], padding=True, truncation=True, max_length=40, return_offsets_mapping=True)
     texts = [tok.decode(ids, skip_special_tokens=skip) for skip in (False, True)]
-    return ids, dict(batch), texts, tok.convert_ids_to_tokens(ids), len(tok), tok.encode(TEXT, split_special_tokens=True)
+    return (
+        ids,
+        dict(batch),
+        texts,
+        tok.convert_ids_to_tokens(ids),
+        len(tok),
+        tok.encode(TEXT, split_special_tokens=True),
+    )
 
 
 def fewer_merges(tok):

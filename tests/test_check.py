@@ -6,13 +6,13 @@ import subprocess
 import sys
 
 import pytest
-import zoo
-
 import tokpool
+import zoo
 from tokpool._check import cli, prompts, run
 
 LINES = ["Où est la gare?", "  indented\u2028line ", "语言"]
 RECORDS = [{"text": LINES[0]}, {"prompt": LINES[1], "id": 7}, {"messages": [{"role": "user", "content": LINES[2]}]}]
+pytestmark = pytest.mark.slow
 JSONL = [json.dumps(record, ensure_ascii=False) for record in RECORDS]
 
 

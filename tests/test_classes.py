@@ -8,14 +8,13 @@ import pickle
 from pathlib import Path
 
 import pytest
+import tokpool
 import transformers
 import zoo
 from same import assert_same, plain
 from test_threads import frequent_switches, while_reading  # noqa: F401
 from tokenizers import normalizers, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
-
-import tokpool
 
 # Classes that cannot be built here, and why.
 UNBUILT = {
@@ -30,17 +29,28 @@ def fast_classes():
     for file in root.glob("models/*/tokenization_*.py"):
         if any(name in file.read_text("utf-8") for name in ("TokenizersBackend", "TokenizerFast", "BertTokenizer")):
             module = importlib.import_module(f"transformers.models.{file.parent.name}.{file.stem}")
-            found |= {cls for cls in vars(module).values() if inspect.isclass(cls) and issubclass(cls, PreTrainedTokenizerFast)}
+            found |= {
+                cls
+                for cls in vars(module).values()
+                if inspect.isclass(cls) and issubclass(cls, PreTrainedTokenizerFast)
+            }
     return sorted(found - {PreTrainedTokenizerFast}, key=lambda cls: cls.__name__)
 
 
 def vocabulary(cls):
     """Constructor arguments that fit the class's kind of model."""
     specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    specials += ["<|endoftext|>", *(f"<unused{i}>" for i in range(100 * cls.__name__.startswith("BigBird")))]
     pieces = sorted({*zoo.TEXT, *zoo.TEXT.lower(), "▁", "ar", "he", "▁har", "bour", "▁lists", "bar"} - {" ", "\n"})
-    kind = getattr(cls.model, "__name__", None) or ("BPE" if "merges" in inspect.signature(cls.__init__).parameters else "")
+    kind = getattr(cls.model, "__name__", None) or (
+        "BPE" if "merges" in inspect.signature(cls.__init__).parameters else ""
+    )
     if kind == "Unigram" or (not kind and "Unigram" in inspect.getsource(cls)):
-        return {"vocab": [(piece, -1.0 - i % 7 / 3) for i, piece in enumerate([*specials, *pieces])]}
+        return {
+            "vocab": [
+                (piece, 0.0 if piece in specials else -1 - i % 7 / 3) for i, piece in enumerate([*specials, *pieces])
+            ]
+        }
     if kind == "BPE":
         merges = [("a", "r"), ("h", "e"), ("b", "ar"), ("Ġ", "h"), ("▁", "h")]
         tokens = [*specials, *pieces, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
@@ -71,7 +81,7 @@ def calls(name):
         yield lambda tok: tok(WORDS, boxes=BOXES, word_labels=[1, 2, 3, 4, 5], **options)
         yield lambda tok: tok(["who?", "what?"], [WORDS, WORDS[:2]], boxes=[BOXES, BOXES[:2]], **options)
     elif name.startswith("Markup"):
-        yield lambda tok: tok(nodes=WORDS, text=WORDS, xpaths=["/html/body"] * 5, **options)
+        yield lambda tok: tok([WORDS], xpaths=[["/html/body"] * 5], **options)
     elif name.startswith("DPRReader"):
         yield lambda tok: tok("who?", "The log", zoo.TEXT, **options)
     else:

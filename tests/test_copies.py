@@ -8,10 +8,9 @@ import weakref
 from pathlib import Path
 
 import pytest
+import tokpool
 import zoo
 from transformers import AutoTokenizer
-
-import tokpool
 
 # Repeated letters end in ties, which the last digit of a Unigram score decides.
 TEXTS = [zoo.TEXT, *(letter * count for letter in "abcdefghijklmnopqrstuvwxyz" for count in range(2, 12))]
@@ -54,7 +53,10 @@ def test_a_call_leaves_no_trace(tmp_path):
     tok(["a b c d", "e"], truncation=True, max_length=4, padding=True, return_overflowing_tokens=True)
     assert pickle.dumps(tok) == before
     tok.save_pretrained(tmp_path)
-    saved, loaded = json.loads((tmp_path / "tokenizer.json").read_text("utf-8")), AutoTokenizer.from_pretrained(tmp_path)
+    saved, loaded = (
+        json.loads((tmp_path / "tokenizer.json").read_text("utf-8")),
+        AutoTokenizer.from_pretrained(tmp_path),
+    )
     assert (saved["truncation"], saved["padding"]) == (None, None)
     assert type(loaded) is type(zoo.pair("bert")[0])
     assert loaded.encode(zoo.TEXT) == tok.encode(zoo.TEXT)

@@ -5,12 +5,11 @@ import sys
 
 import numpy as np
 import pytest
+import tokpool
 import zoo
 from same import assert_same
 from tokenizers import AddedToken, Encoding
 from transformers import ByT5Tokenizer
-
-import tokpool
 
 LONG = "one two three four five six seven " * 3
 
@@ -103,7 +102,8 @@ def test_the_chat_cache_can_be_switched_off(restored_settings):
 def test_settings_come_from_the_environment_without_importing_transformers(monkeypatch):
     monkeypatch.setenv("TOKPOOL_CHAT_CACHE", "off")
     monkeypatch.setenv("TOKPOOL_THREADS", "3")
-    code = "import sys, tokpool; s = tokpool.configure(); print(s['chat_cache'], s['threads'], 'transformers' in sys.modules)"
+    code = "import sys, tokpool; s = tokpool.configure(); "
+    code += "print(s['chat_cache'], s['threads'], 'transformers' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "3", "False"]
 
 

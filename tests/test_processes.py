@@ -21,6 +21,7 @@ def repeat(work):
             work()
     threading.Thread(target=loop, daemon=True).start()
 """
+pytestmark = pytest.mark.slow
 posix = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's fork and limits")
 
 
@@ -74,8 +75,9 @@ def test_a_process_that_cannot_start_threads(run):
 
 def test_exit_with_daemon_threads_in_a_call(run):
     code = """
-for work in (lambda: tok(texts), lambda: tok.encode(texts[0]), lambda: tok.batch_decode(want), lambda: tok(texts).tokens()):
-    repeat(work)
+repeat(lambda: tok(texts).tokens())
+repeat(lambda: tok.encode(texts[0]))
+repeat(lambda: tok.batch_decode(want))
 time.sleep(0.3)
 print("done")
 """

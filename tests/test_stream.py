@@ -6,7 +6,6 @@ import zoo
 from hypothesis import given
 from hypothesis import strategies as st
 from test_parity import texts
-
 from tokpool import _native
 
 
@@ -36,8 +35,7 @@ def test_random_bytes_join_to_the_whole(name, ids):
 def test_a_prompt_gives_context_but_no_text(name):
     tok = zoo.pair(name)[1]
     prompt = tok.encode("the log lists " * 2000 + "two", add_special_tokens=False)
-    whole = tok.encode("the log lists " * 2000 + "two customs", add_special_tokens=False)
-    assert "".join(pieces(tok, whole[len(prompt) :], prompt_ids=prompt)) == " customs"
+    assert "".join(pieces(tok, tok.encode("customs", add_special_tokens=False), prompt_ids=prompt)) == " customs"
 
 
 def test_a_character_split_by_the_prompts_end_comes_out_whole():

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import zoo
 from tokenizers import normalizers
-
 from tokpool._check import compare, prompts
 
 

@@ -3,10 +3,9 @@
 import functools
 import json
 
+import tokpool
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
-
-import tokpool
 
 HUB = {
     "llama3": "HuggingFaceTB/SmolLM3-3B",
@@ -79,7 +78,10 @@ def python_part():
 SHAPES = {
     "qwen": ("fast", lambda: byte_bpe(pre_tokenizers.Split(Regex(QWEN), "isolated"), normalizer=normalizers.NFC())),
     "prefix space": ("fast", lambda: byte_bpe(post_processor=processors.ByteLevel(trim_offsets=True))),
-    "two digits": ("general", lambda: byte_bpe(pre_tokenizers.Split(Regex(QWEN.replace("N}|", "N}{1,2}|")), "isolated"))),
+    "two digits": (
+        "general",
+        lambda: byte_bpe(pre_tokenizers.Split(Regex(QWEN.replace("N}|", "N}{1,2}|")), "isolated")),
+    ),
     "mistral": (
         "fast",
         lambda: fallback_bpe(

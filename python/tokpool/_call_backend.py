@@ -7,6 +7,7 @@ is done by the snapshot's engine.
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from tokenizers import Tokenizer
 
 from tokpool import _native, _snapshot
@@ -22,8 +23,7 @@ class EmptyBatchError(IndexError):
 
 def _part(name: str) -> property:
     def get(self: "CallBackend") -> Any:
-        if name not in self._open:
-            put(self, _snapshot.build_part(name, self._snapshot.parts[name]))
+        self._load(name)
         return getattr(self._own, name)
 
     def put(self: "CallBackend", part: Any) -> None:
@@ -54,10 +54,14 @@ class CallBackend:
             return vars(self._shared.backend)[name]
         if not self._complete and hasattr(Tokenizer, name):
             for part in PARTS:
-                getattr(self, part)
+                self._load(part)
             _snapshot.add_tokens(self._own, self._snapshot.added)
             self._complete = True
         return getattr(self._own, name)
+
+    def _load(self, part: str) -> None:
+        if part not in self._open:
+            setattr(self, part, _snapshot.build_part(part, self._snapshot.parts[part]))
 
     def state(self) -> tuple[Shared, Snapshot]:
         return self._shared, self._current()
@@ -73,6 +77,8 @@ class CallBackend:
         return self._snapshot.backends[0] if self._snapshot.foreign else self._snapshot.engine
 
     def enable_truncation(self, max_length: int, **settings: Any) -> None:
+        if settings.get("stride"):
+            self._load("post_processor")  # the stride is checked against its special tokens
         self._enable("truncation", max_length=max_length, **settings)
 
     def enable_padding(self, **settings: Any) -> None:
@@ -88,6 +94,8 @@ class CallBackend:
 
     def encode_batch(self, input: Sequence[Any], is_pretokenized: bool = False, add_special_tokens: bool = True) -> Any:
         snapshot, kind, split = self._current(), "words" if is_pretokenized else "text", self.encode_special_tokens
+        if not isinstance(is_pretokenized, bool | np.bool_):
+            raise TypeError(f"is_split_into_words must be a bool, not {type(is_pretokenized).__name__}")
         if snapshot.foreign:
             encode = snapshot.backends[split].encode
             items = _native.checked_items(input, is_pretokenized)

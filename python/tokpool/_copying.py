@@ -7,6 +7,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from tokpool import _snapshot
+from tokpool._load import _blank
 from tokpool._shared import Shared
 from tokpool._snapshot import Added, Snapshot
 
@@ -34,12 +35,12 @@ def deep_copy_of_plain(tokenizer: Any, plain: Any) -> Any:
 
 def deep_copy(source: Any, memo: dict[int, Any]) -> Any:
     shared, snapshot, attributes = source._capture()
-    return _fill(type(source).__new__(type(source)), source, shared.backend, snapshot, attributes, memo)
+    return _fill(_blank(type(source)), source, shared.backend, snapshot, attributes, memo)
 
 
 def shallow_copy(source: Any) -> Any:
     """As in transformers, the two share their backend, and so their added tokens."""
-    tokenizer = type(source).__new__(type(source))
+    tokenizer = _blank(type(source))
     vars(tokenizer).update(vars(source))
     tokenizer._attach(source._capture()[0])
     return tokenizer

@@ -112,7 +112,8 @@ class Pooled(_native.Handle):
     def _capture(self) -> tuple[Shared, Snapshot, dict[str, Any]]:
         """What a copy is made from."""
         if self._shared is None:
-            return *self._call_backend.state(), vars(self).copy()
+            shared, snapshot = self._call_backend.state()
+            return shared, snapshot, vars(self).copy()
         return self._shared, *self._shared.capture(vars(self))
 
     def _writing(self) -> AbstractContextManager[None]:
@@ -185,6 +186,7 @@ def __getattr__(key: str) -> type[Pooled]:
     if ":" not in key:
         raise AttributeError(f"module {__name__!r} has no attribute {key!r}")
     module, name = key.replace("/", ".").split(":")
-    return _classes.get(key) or pooled_class(
-        functools.reduce(getattr, name.split("."), importlib.import_module(module))
-    )  # type: ignore[arg-type]
+    if key in _classes:
+        return _classes[key]
+    original: Any = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+    return pooled_class(original)

@@ -29,13 +29,13 @@ impl Decoding {
         let table = Rules::of(decoder.as_ref()).filter(|_| vocabulary.id_limit <= MAX_TABLE_IDS).map(|rules| {
             let tokens = (0..vocabulary.id_limit as u32).map(|id| vocabulary.model.id_to_token(id));
             let pieces = Pieces::new(&rules, tokens)?;
-            Table::new(Arc::new(rules), Arc::new(pieces), added)
+            Table::new(Arc::new(rules), Arc::new(pieces), vocabulary, added)
         });
         Ok(Self { decoder: Arc::new(decoder), table: table.transpose()? })
     }
 
-    pub fn with_added(&self, added: &Added) -> Result<Self> {
-        let table = self.table.as_ref().map(|table| table.with_added(added));
+    pub fn with_added(&self, vocabulary: &Vocabulary, added: &Added) -> Result<Self> {
+        let table = self.table.as_ref().map(|table| table.with_added(vocabulary, added));
         Ok(Self { decoder: self.decoder.clone(), table: table.transpose()? })
     }
 

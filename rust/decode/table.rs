@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use tokenizers::Model;
 
 use super::rules::{Piece, Rules};
 use crate::added::Added;
+use crate::vocabulary::Vocabulary;
 use crate::{Result, Snapshot, memory};
 
 /// A piece of up to 15 bytes followed by its length, or one of the markers below in that place.
@@ -71,21 +73,29 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(rules: Arc<Rules>, model: Arc<Pieces>, added: &Added) -> Result<Self> {
-        let pieces = Pieces::new(&rules, added.specs.iter().map(|spec| Some(spec.shown.clone())))?;
+    pub fn new(rules: Arc<Rules>, model: Arc<Pieces>, vocabulary: &Vocabulary, added: &Added) -> Result<Self> {
+        // The crate skips by spelling, so a second id of a special token is skipped too.
+        let specials = added.specs.iter().filter(|spec| spec.token.special);
+        let others = specials
+            .filter_map(|spec| vocabulary.model.token_to_id(&spec.token.content))
+            .chain(vocabulary.aliases.iter().copied());
+        let others =
+            others.filter(|&id| added.get(id).is_none()).filter_map(|id| Some((id, vocabulary.model.id_to_token(id)?)));
+        let tokens = Vec::from_iter(added.specs.iter().map(|spec| (spec.id, spec.shown.clone())).chain(others));
         let mut shadowed = vec![0; model.slots.len().div_ceil(64)];
         let mut added_ids = HashMap::default();
-        for (index, spec) in added.specs.iter().enumerate() {
-            added_ids.insert(spec.id, (index, added.is_special(&spec.shown)));
-            if let Some(bits) = shadowed.get_mut(spec.id as usize / 64) {
-                *bits |= 1 << (spec.id % 64);
+        for (index, (id, shown)) in tokens.iter().enumerate() {
+            added_ids.insert(*id, (index, added.is_special(shown)));
+            if let Some(bits) = shadowed.get_mut(*id as usize / 64) {
+                *bits |= 1 << (id % 64);
             }
         }
-        Ok(Self { rules, model, added: pieces, added_ids, shadowed })
+        let added = Pieces::new(&rules, tokens.into_iter().map(|(_, shown)| Some(shown)))?;
+        Ok(Self { rules, model, added, added_ids, shadowed })
     }
 
-    pub fn with_added(&self, added: &Added) -> Result<Self> {
-        Self::new(self.rules.clone(), self.model.clone(), added)
+    pub fn with_added(&self, vocabulary: &Vocabulary, added: &Added) -> Result<Self> {
+        Self::new(self.rules.clone(), self.model.clone(), vocabulary, added)
     }
 
     /// `None` for an id that decoding passes over.

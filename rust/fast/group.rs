@@ -24,7 +24,10 @@ enum Step {
 
 impl Buffers {
     pub fn largest(&self) -> usize {
-        self.text.capacity().max(self.spans.capacity() * size_of::<Span>()).max(self.plan.capacity() * size_of::<(usize, Step)>())
+        self.text
+            .capacity()
+            .max(self.spans.capacity() * size_of::<Span>())
+            .max(self.plan.capacity() * size_of::<(usize, Step)>())
     }
 }
 
@@ -38,15 +41,21 @@ impl Encoder {
             ids.clear();
             plan.clear();
             for (index, text) in texts.iter().enumerate() {
-                self.pieces(text.to_utf8(utf8)?, Place::Start, split_special_tokens, normalized, |piece, _| match piece.kind {
-                    Kind::Token(id) => plan.push((index, Step::Token(id))),
-                    Kind::Text(place) => self.splitter.split(piece.text, place, split, |text, words| {
-                        let base = joined.len() as u32;
-                        joined.push_str(text);
-                        spans.extend(words.iter().map(|word| Span::new(base + word.start, base + word.end)));
-                        plan.push((index, Step::Words(words.len())));
-                    }),
-                })?;
+                self.pieces(
+                    text.to_utf8(utf8)?,
+                    Place::Start,
+                    split_special_tokens,
+                    normalized,
+                    |piece, _| match piece.kind {
+                        Kind::Token(id) => plan.push((index, Step::Token(id))),
+                        Kind::Text(place) => self.splitter.split(piece.text, place, split, |text, words| {
+                            let base = joined.len() as u32;
+                            joined.push_str(text);
+                            spans.extend(words.iter().map(|word| Span::new(base + word.start, base + word.end)));
+                            plan.push((index, Step::Words(words.len())));
+                        }),
+                    },
+                )?;
             }
             counts.resize(spans.len(), 0);
             self.words.encode_counting(joined, spans, model, ids, |word, count| counts[word] = count as u32);

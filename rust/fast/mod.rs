@@ -76,7 +76,9 @@ impl Reusable for Scratch {
             self.utf8 = Vec::new();
         }
         let Work { normalized: [one, other], split, model, group } = &self.work;
-        if one.capacity().max(other.capacity()).max(split.largest()).max(model.largest()).max(group.largest()) > KEPT_BYTES {
+        if one.capacity().max(other.capacity()).max(split.largest()).max(model.largest()).max(group.largest())
+            > KEPT_BYTES
+        {
             self.work = Work::default();
         }
     }

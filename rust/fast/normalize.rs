@@ -6,7 +6,7 @@ use super::Verdict;
 use super::char_map::CharMap;
 
 enum Step {
-    Chars(CharMap),
+    Chars(Box<CharMap>),
     Replace {
         from: String,
         to: String,
@@ -92,7 +92,7 @@ fn flatten(normalizer: &NormalizerWrapper, steps: &mut Vec<Step>) -> Verdict<()>
             }
         }
         Prepend(_) | ByteLevel(_) => return Err("the normalizer is ByteLevel or an empty Prepend".into()),
-        _ => Step::Chars(CharMap::new(normalizer.clone())),
+        _ => Step::Chars(Box::new(CharMap::new(normalizer.clone()))),
     };
     steps.push(step);
     Ok(())

@@ -13,13 +13,16 @@ pub enum Spelling {
     Blank,
 }
 
+/// Id, spelling, offsets, word and type id, from which the crate collects an `Encoding`.
+type Token = (u32, String, (usize, usize), Option<u32>, u32);
+
 /// Follows the text token by token, counting characters.
 struct Walk<'a> {
     text: &'a str,
     byte: usize,
     chars: usize,
     word: u32,
-    tokens: Vec<(u32, String, (usize, usize), Option<u32>, u32)>,
+    tokens: Vec<Token>,
 }
 
 impl Walk<'_> {

@@ -63,7 +63,14 @@ impl Words {
     }
 
     /// Also gives `count` each word's index and number of ids.
-    pub fn encode_counting(&self, text: &str, spans: &[Span], buffers: &mut Buffers, out: &mut Vec<u32>, count: impl FnMut(usize, usize)) {
+    pub fn encode_counting(
+        &self,
+        text: &str,
+        spans: &[Span],
+        buffers: &mut Buffers,
+        out: &mut Vec<u32>,
+        count: impl FnMut(usize, usize),
+    ) {
         let compute = |missed: &[Span], computed: &mut Computed| {
             self.model.encode(text, missed, &self.cache, &mut buffers.model, computed);
         };

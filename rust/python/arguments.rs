@@ -20,7 +20,7 @@ enum Pad {
     #[default]
     False,
     True,
-    DoNotPad,
+    Never,
     Longest,
     MaxLength,
 }
@@ -118,7 +118,7 @@ impl<'py> Arguments<'py> {
                 self.padding = match (flag(&value), word(&value)) {
                     (Some(false), _) => Pad::False,
                     (Some(true), _) => Pad::True,
-                    (_, Some("do_not_pad")) => Pad::DoNotPad,
+                    (_, Some("do_not_pad")) => Pad::Never,
                     (_, Some("longest")) => Pad::Longest,
                     (_, Some("max_length")) => Pad::MaxLength,
                     _ => return None,
@@ -199,7 +199,7 @@ impl<'py> Arguments<'py> {
             }
         };
         let padding = match padding {
-            Pad::False | Pad::DoNotPad => None,
+            Pad::False | Pad::Never => None,
             Pad::True | Pad::Longest => Some(self.padding(PaddingStrategy::BatchLongest, attributes, snapshot)?),
             Pad::MaxLength => Some(self.padding(PaddingStrategy::Fixed(self.max_length?), attributes, snapshot)?),
         };

@@ -69,17 +69,15 @@ fn class_version(object: &Bound<Handle>) -> u32 {
     }
 }
 
+/// The finished batch, its items, and whether the input was a batch.
+type Encoded = (Batch, Vec<Item<Held>>, bool);
+
 impl Armed {
     fn holds(&self, handle: &Bound<Handle>) -> bool {
         self.epoch.get().read() == self.seen && self.class_version != 0 && class_version(handle) == self.class_version
     }
 
-    /// The finished batch, its items, and whether the input was a batch.
-    fn encode<'py>(
-        &self,
-        handle: &Bound<'py, Handle>,
-        arguments: &mut Arguments<'py>,
-    ) -> PyResult<Option<(Batch, Vec<Item<Held>>, bool)>> {
+    fn encode<'py>(&self, handle: &Bound<'py, Handle>, arguments: &mut Arguments<'py>) -> PyResult<Option<Encoded>> {
         let py = handle.py();
         let options = arguments.options(self.attributes.bind(py), &self.engine.snapshot);
         // Checked after the attributes are read, so that they belong to this snapshot.

@@ -11,6 +11,7 @@ import datasets
 import llguidance.hf
 import numpy as np
 import pytest
+import tokpool
 import torch
 import transformers
 import xgrammar
@@ -22,8 +23,6 @@ from sentence_transformers import SentenceTransformer
 from test_threads import while_reading
 from tokenizers import normalizers
 from tokenizers.decoders import DecodeStream
-
-import tokpool
 
 ROOT = Path(__file__).parents[2]
 
@@ -53,28 +52,43 @@ def test_generation_pipeline(language_model):
 
 def test_ner_pipeline():
     name = "dslim/bert-base-NER"
-    model, reference = transformers.AutoModelForTokenClassification.from_pretrained(name), transformers.AutoTokenizer.from_pretrained(name)
+    model, reference = (
+        transformers.AutoModelForTokenClassification.from_pretrained(name),
+        transformers.AutoTokenizer.from_pretrained(name),
+    )
 
     def entities(tok):
         tok.model_max_length = 12
         pipeline = transformers.pipeline("ner", model, tokenizer=tok, aggregation_strategy="first", stride=4)
         return pipeline("The ferry from Gdańsk reached Copenhagen, and then sailed for Oslo on Tuesday.")
 
-    assert {"Copenhagen", "Oslo"} <= {entity["word"] for entity in assert_same((reference, tokpool.wrap(reference)), entities)}
+    assert {"Copenhagen", "Oslo"} <= {
+        entity["word"] for entity in assert_same((reference, tokpool.wrap(reference)), entities)
+    }
 
 
 def test_streamer_and_stop_strings(language_model):
     def generate(tok):
         streamer = transformers.TextIteratorStreamer(tok, timeout=120)
-        kwargs = {"max_new_tokens": 30, "do_sample": False, "stop_strings": [" the"], "tokenizer": tok, "streamer": streamer}
-        threading.Thread(target=language_model.generate, kwargs={**tok("A barge is", return_tensors="pt"), **kwargs}).start()
+        kwargs = {
+            "max_new_tokens": 30,
+            "do_sample": False,
+            "stop_strings": [" the"],
+            "tokenizer": tok,
+            "streamer": streamer,
+        }
+        threading.Thread(
+            target=language_model.generate, kwargs={**tok("A barge is", return_tensors="pt"), **kwargs}
+        ).start()
         return "".join(streamer)
 
     assert assert_same(zoo.pair("gpt2"), generate).endswith(" the")
 
 
 def test_data_collator():
-    assert assert_same(zoo.pair("bert"), lambda tok: transformers.DataCollatorWithPadding(tok)([tok("a"), tok(zoo.TEXT)]))
+    assert assert_same(
+        zoo.pair("bert"), lambda tok: transformers.DataCollatorWithPadding(tok)([tok("a"), tok(zoo.TEXT)])
+    )
 
 
 @pytest.mark.parametrize(
@@ -88,12 +102,16 @@ def test_a_processor_shares_its_tokenizer_with_other_threads(name, inputs):
     processor = transformers.AutoProcessor.from_pretrained(name)
 
     def process():
-        return {key: plain(value) for key, value in processor(**inputs, return_tensors="np").items() if "pixel" not in key}
+        return {
+            key: plain(value) for key, value in processor(**inputs, return_tensors="np").items() if "pixel" not in key
+        }
 
     want, cut = process(), processor.tokenizer.encode(zoo.TEXT, truncation=True, max_length=7)
     tok = tokpool.wrap(processor.tokenizer)
     parts = {part: getattr(processor, part) for part in processor.get_attributes()}
-    processor = type(processor)(**parts | {"tokenizer": tok}, **({"image_seq_len": processor.image_seq_len} if "VLM" in name else {}))
+    processor = type(processor)(
+        **parts | {"tokenizer": tok}, **({"image_seq_len": processor.image_seq_len} if "VLM" in name else {})
+    )
 
     def read():
         assert tok.encode(zoo.TEXT, truncation=True, max_length=7) == cut
@@ -140,7 +158,14 @@ def test_datasets_map_and_its_fingerprint():
 
 def test_the_ray_and_datasets_examples_give_transformers_ids(tmp_path):
     zoo.pair("smollm2")[0].save_pretrained(tmp_path)
-    command = [ROOT / "tests/integrations/loopback_only.sh", sys.executable, ROOT / "benches/corpus.py", tmp_path, "--texts", "300"]
+    command = [
+        ROOT / "tests/integrations/loopback_only.sh",
+        sys.executable,
+        ROOT / "benches/corpus.py",
+        tmp_path,
+        "--texts",
+        "300",
+    ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=400)
     assert (done.returncode, done.stdout.count("| same")) == (0, 2), done.stderr[-3000:]
 
@@ -148,6 +173,8 @@ def test_the_ray_and_datasets_examples_give_transformers_ids(tmp_path):
 def test_the_example_server():
 
     client, reference = TestClient(runpy.run_path(str(ROOT / "examples/server.py"))["app"]), zoo.pair("smollm2")[0]
-    assert client.post("/tokenize", json={"text": zoo.TEXT * 99, "max_length": 9}).json() == reference.encode(zoo.TEXT)[:9]
+    assert (
+        client.post("/tokenize", json={"text": zoo.TEXT * 99, "max_length": 9}).json() == reference.encode(zoo.TEXT)[:9]
+    )
     bad = client.post("/count", content=json.dumps({"text": "\ud83e"}), headers={"content-type": "application/json"})
     assert (bad.status_code, client.get("/health").json()) == (422, "ok")

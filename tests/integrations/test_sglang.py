@@ -33,7 +33,9 @@ print(json.dumps([[tokpool.info(t)["path"] for t in (tok, processor.tokenizer)],
 def test_the_variable_switches_tokenizers_and_processors_and_nothing_else_does():
     env = os.environ | {"PYTHONPATH": str(Path(sys.prefix) / "sglang")}
     command = [sys.executable, "-c", SCRIPT, zoo.HUB["smollm2"]]
-    runs = [subprocess.Popen(command, env=env | extra, stdout=subprocess.PIPE) for extra in ({}, {"TOKPOOL_SGLANG": "1"})]
+    runs = [
+        subprocess.Popen(command, env=env | extra, stdout=subprocess.PIPE) for extra in ({}, {"TOKPOOL_SGLANG": "1"})
+    ]
     (off, want), (on, got) = (json.loads(run.communicate(timeout=400)[0].splitlines()[-1]) for run in runs)
     assert (off, on) == (["transformers"] * 2, ["fast"] * 2)
     assert (got, got[0]) == (want, "5.19.0")

@@ -19,9 +19,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import tokpool
 import zoo
 from PIL import Image
 from same import assert_same
+from tokpool.integrations import _vllm_mode
 from transformers import ByT5Tokenizer
 from vllm import SamplingParams
 from vllm.config import ModelConfig, VllmConfig
@@ -33,9 +35,6 @@ from vllm.v1.engine.detokenizer import FastIncrementalDetokenizer
 from vllm.v1.structured_output.backend_guidance import GuidanceBackend
 from vllm.v1.structured_output.backend_types import StructuredOutputOptions
 from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
-
-import tokpool
-from tokpool.integrations import _vllm_mode
 
 MODEL, MODES = zoo.HUB["smollm2"], ("hf", "tokpool")
 QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1", "OMP_NUM_THREADS": "1"}
@@ -57,7 +56,9 @@ def servers(model, folder, *flags):
 
     def poster(port, process, log):
         def post(path, body):
-            request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", json.dumps(body).encode(), {"content-type": "application/json"})
+            request = urllib.request.Request(
+                f"http://127.0.0.1:{port}{path}", json.dumps(body).encode(), {"content-type": "application/json"}
+            )
             for _ in range(600):
                 try:
                     with urllib.request.urlopen(request, timeout=120) as reply:
@@ -76,9 +77,20 @@ def servers(model, folder, *flags):
         for mode in MODES:
             with socket.create_server(("127.0.0.1", 0)) as probe:
                 port, log = probe.getsockname()[1], folder / f"{mode}.log"
-            command = [Path(sys.executable).with_name("vllm"), "launch", "render", model, "--host", "127.0.0.1", "--port", str(port)]
+            command = [
+                Path(sys.executable).with_name("vllm"),
+                "launch",
+                "render",
+                model,
+                "--host",
+                "127.0.0.1",
+                "--port",
+                str(port),
+            ]
             output = stack.enter_context(log.open("w"))
-            process = subprocess.Popen([*command, "--tokenizer-mode", mode, *flags], stdout=output, stderr=output, start_new_session=True)
+            process = subprocess.Popen(
+                [*command, "--tokenizer-mode", mode, *flags], stdout=output, stderr=output, start_new_session=True
+            )
             stack.callback(process.wait)
             stack.callback(os.killpg, process.pid, signal.SIGKILL)
             posts.append(poster(port, process, log))
@@ -97,11 +109,22 @@ def test_the_server_answers_as_in_hf_mode(tmp_path):
         ("/v1/chat/completions/render", chat | {"tools": TOOLS, "tool_choice": "auto"}),
         ("/v1/chat/completions/render", chat | {"structured_outputs": {"json": SCHEMA}}),
         ("/v1/completions/render", text | {"return_token_offsets": True}),
-        *(("/v1/completions/render", text | {"truncate_prompt_tokens": 9, "truncation_side": s}) for s in ("left", "right")),
+        *(
+            ("/v1/completions/render", text | {"truncate_prompt_tokens": 9, "truncation_side": s})
+            for s in ("left", "right")
+        ),
         ("/tokenize", text | {"return_token_strs": True}),
         ("/detokenize", {"model": MODEL, "tokens": list(range(200, 260))}),
     ]
-    flags = ["--renderer-num-workers", "3", "--api-server-count", "2", "--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
+    flags = [
+        "--renderer-num-workers",
+        "3",
+        "--api-server-count",
+        "2",
+        "--enable-auto-tool-choice",
+        "--tool-call-parser",
+        "hermes",
+    ]
     with servers(MODEL, tmp_path, *flags) as (hf, pooled), ThreadPoolExecutor(8) as pool:
         want = [without_ids(hf(*request)) for request in requests]
         assert list(pool.map(lambda request: without_ids(pooled(*request)), requests * 10)) == want * 10
@@ -121,7 +144,12 @@ def test_the_multimodal_processor():
 
 
 def test_vllm_makes_no_pool_even_of_a_copy(tokenizers):
-    for tok in (tokenizers[1], copy.copy(tokenizers[1]), copy.deepcopy(tokenizers[1]), pickle.loads(pickle.dumps(tokenizers[1]))):
+    for tok in (
+        tokenizers[1],
+        copy.copy(tokenizers[1]),
+        copy.deepcopy(tokenizers[1]),
+        pickle.loads(pickle.dumps(tokenizers[1])),
+    ):
         cls = type(tok)
         assert type(maybe_make_thread_pool(tok, 4)) is cls
         assert (tok.encode(zoo.TEXT), tok.max_token_id) == (tokenizers[0].encode(zoo.TEXT), tokenizers[0].max_token_id)
@@ -158,7 +186,12 @@ def test_incremental_detokenizing_leaves_the_native_path_armed(tokenizers):
 def test_a_tool_parser(tokenizers):
     def name(tok):
         output = '<tool_call>{"name": "find", "arguments": {"key": "a"}}</tool_call>'
-        return ToolParserManager.get_tool_parser("hermes")(tok).extract_tool_calls(output, None).tool_calls[0].function.name
+        return (
+            ToolParserManager.get_tool_parser("hermes")(tok)
+            .extract_tool_calls(output, None)
+            .tool_calls[0]
+            .function.name
+        )
 
     assert assert_same(tokenizers, name) == "find"
 
@@ -167,7 +200,10 @@ def test_a_tool_parser(tokenizers):
 def test_grammar_back_ends(tokenizers, backend_class):
     def mask(tok):
         backend = backend_class(VllmConfig(), tokenizer=tok, vocab_size=len(tok))
-        grammar, bits = backend.compile_grammar(StructuredOutputOptions.JSON, json.dumps(SCHEMA)), backend.allocate_token_bitmask(1)
+        grammar, bits = (
+            backend.compile_grammar(StructuredOutputOptions.JSON, json.dumps(SCHEMA)),
+            backend.allocate_token_bitmask(1),
+        )
         assert grammar.accept_tokens("1", tok.encode('{"key'))
         grammar.fill_bitmask(bits, 0)
         return bits.tolist()
@@ -199,7 +235,9 @@ def test_deepseek_keeps_its_own_chat_encoding(architecture, tmp_path, monkeypatc
     assert tokpool.info(tok)["native_calls"]
 
     monkeypatch.setattr(type(_vllm_mode.RENDERER_REGISTRY), "load_renderer", lambda self, mode, *_: mode)
-    model = SimpleNamespace(model=folder, tokenizer=MODEL, model_impl="auto", architecture=architecture, hf_text_config=None)
+    model = SimpleNamespace(
+        model=folder, tokenizer=MODEL, model_impl="auto", architecture=architecture, hf_text_config=None
+    )
     assert _vllm_mode.renderer(SimpleNamespace(model_config=model), tok) == mode
     with pytest.raises(ValueError, match=r"Copy the model's config\.json"):
         _vllm_mode.renderer(SimpleNamespace(model_config=model), get_tokenizer(MODEL, tokenizer_mode="tokpool"))

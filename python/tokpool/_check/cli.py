@@ -83,7 +83,7 @@ def _cause(error: BaseException, path: Path) -> str:
     if "GatedRepo" in chain:
         return "the model is gated; accept its terms on the Hugging Face Hub and set HF_TOKEN"
     if any(name in chain for name in ("RepositoryNotFound", "HFValidation", "HTTPError", "HTTPStatusError")):
-        return "there is no such folder, and the Hugging Face Hub has no such model or refuses it (a private one needs HF_TOKEN)"
+        return "it is no folder, and the Hugging Face Hub lacks it or refuses it (a private model needs HF_TOKEN)"
     if any(name in chain for name in ("LocalEntryNotFound", "Connect", "Offline", "Timeout")):
         return "there is no such folder or cached model, and the Hugging Face Hub cannot be reached"
     return message
@@ -110,7 +110,10 @@ def _table(report: dict[str, Any]) -> str:
     lines += ["", *(f"{label:28}{plain:>16}{pooled:>16}" for label, plain, pooled in rows), ""]
     if least := report["shortest_difference"]:
         lines.append(f"DIFFERENT: {least['call']} on {least['input']!a}")
-        lines += [f"  {side:13}{least[side].encode('ascii', 'backslashreplace').decode():.300}" for side in ("transformers", "tokpool")]
+        lines += [
+            f"  {side:13}{least[side].encode('ascii', 'backslashreplace').decode():.300}"
+            for side in ("transformers", "tokpool")
+        ]
     elif report["ok"]:
         lines.append(f"OK: the same results as transformers, at {report['speedup']:g}x its speed.")
     else:

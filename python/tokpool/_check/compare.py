@@ -18,7 +18,9 @@ TEXT_CALLS: dict[str, Call] = {
     "split_special_tokens": lambda tok, text: tok.encode(text, split_special_tokens=True, add_special_tokens=False),
     "offsets": lambda tok, text: (dict(out := tok(text, return_offsets_mapping=True)), out.word_ids(), out.tokens()),
     "padded batch": lambda tok, text: dict(tok([text[:400], "a"], padding=True, padding_side="left")),
-    "pair": lambda tok, text: dict(tok(text[:99], text[-99:], truncation=True, max_length=48, return_token_type_ids=True)),
+    "pair": lambda tok, text: dict(
+        tok(text[:99], text[-99:], truncation=True, max_length=48, return_token_type_ids=True)
+    ),
     "decode": lambda tok, text: (tok.decode(ids := tok.encode(text)), tok.decode(ids[1:], skip_special_tokens=True)),
 }
 CHAT_CALLS: dict[str, Call] = {
@@ -80,7 +82,11 @@ def shortest(name: str, plain: Any, pooled: Any, prompt: Prompt, seconds: float 
 def race(tokenizer: Any, reference: Any, text: str, seconds: float) -> Counter[str]:
     """Threads make calls with different options at once. Each result is held against a lone call's."""
     calls = [TEXT_CALLS[name] for name in ("encode", "truncate", "split_special_tokens", "padded batch")]
-    lanes = [(call, want, Counter[str]()) for call in calls * 2 if not isinstance(want := outcome(call, reference, text), BaseException)]
+    lanes = [
+        (call, want, Counter[str]())
+        for call in calls * 2
+        if not isinstance(want := outcome(call, reference, text), BaseException)
+    ]
     end = time.monotonic() + seconds
 
     def run(call: Call, want: Any, tally: Counter[str]) -> None:

@@ -44,7 +44,9 @@ class FileError(ValueError):
 
 def awkward(special_tokens: list[str], count: int = 300) -> list[str]:
     pieces, rng = [*_AWKWARD, *special_tokens], random.Random(0)
-    mixed = ("".join(rng.choice(rng.choice([pieces, _SENTENCES])) for _ in range(rng.randint(2, 8))) for _ in range(count))
+    mixed = (
+        "".join(rng.choice(rng.choice([pieces, _SENTENCES])) for _ in range(rng.randint(2, 8))) for _ in range(count)
+    )
     return ["", *pieces, *_SENTENCES, *mixed]
 
 
@@ -70,7 +72,9 @@ def read(path: Path) -> list[Prompt]:
     lines = [(number, line) for number, line in enumerate(_lines(data, path), 1) if line.strip()]
     if not lines:
         raise FileError(f"{path}: the file has no prompts")
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or (path.suffix.lower() != ".txt" and _is_record(lines[0][1])):
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or (
+        path.suffix.lower() != ".txt" and _is_record(lines[0][1])
+    ):
         return [_record(line, f"{path}, line {number}") for number, line in lines]
     return [line for _, line in lines]
 
@@ -113,14 +117,18 @@ def _record(line: str, place: str) -> Prompt:
     try:
         record = json.loads(line.strip())
     except json.JSONDecodeError as error:
-        raise FileError(f"{place}: not JSON ({error.msg} at column {error.colno}); each line must be one object") from None
+        raise FileError(
+            f"{place}: not JSON ({error.msg} at column {error.colno}); each line must be one object"
+        ) from None
     key = next((key for key in _KEYS if record.get(key) is not None), None) if isinstance(record, dict) else None
     if key is None:
         raise FileError(f'{place}: expected an object with "text", "prompt" or "messages"')
     value = record[key]
     if key != "messages" and not isinstance(value, str):
         raise FileError(f'{place}: "{key}" must be a string, not {type(value).__name__}')
-    if key == "messages" and not (isinstance(value, list) and value and all(isinstance(m, dict) and "role" in m for m in value)):
+    if key == "messages" and not (
+        isinstance(value, list) and value and all(isinstance(m, dict) and "role" in m for m in value)
+    ):
         raise FileError(f'{place}: "messages" must be a list of objects, each with a "role"')
     try:
         json.dumps(value, ensure_ascii=False).encode()

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -20,7 +21,8 @@ TIMED_CHARS = 500_000
 
 
 def check(load: Callable[[], Any], own: Sequence[Prompt]) -> dict[str, Any]:
-    with _step("loading"):
+    # Not in a log, where an error should stand alone.
+    with _step("loading", disable=not sys.stderr.isatty()):
         plain, plain_seconds, plain_mb = _cost(load)
         pooled, added_seconds, added_mb = _cost(lambda: tokpool.wrap(plain, strict=True))
     pad_token = plain.pad_token or plain.eos_token or plain.convert_ids_to_tokens(0)
@@ -69,8 +71,8 @@ def check(load: Callable[[], Any], own: Sequence[Prompt]) -> dict[str, Any]:
     }
 
 
-def _step(name: str) -> contextlib.AbstractContextManager[Any]:
-    return tqdm(desc=name, bar_format="{desc}...", leave=False)  # type: ignore[no-any-return]
+def _step(name: str, disable: bool = False) -> contextlib.AbstractContextManager[Any]:
+    return tqdm(desc=name, bar_format="{desc}...", leave=False, disable=disable)  # type: ignore[no-any-return]
 
 
 def _cost(make: Callable[[], Any]) -> tuple[Any, float, float]:

@@ -56,7 +56,9 @@ class Loader:
         where = {name: kwargs[name] for name in ("revision", "token") if name in kwargs}
         architectures: list[str] = []
         with contextlib.suppress(ValueError, OSError):  # a folder may hold a tokenizer alone
-            config = get_config(path, kwargs.get("trust_remote_code", False), code_revision=kwargs.get("code_revision"), **where)
+            config = get_config(
+                path, kwargs.get("trust_remote_code", False), code_revision=kwargs.get("code_revision"), **where
+            )
             architectures = config.architectures or []
         known = (MODES[name] for name in architectures if name in MODES)
         mode = next(known, None) or resolve_tokenizer_args(path, tokenizer_mode="auto", **where)[0]
@@ -114,7 +116,9 @@ def _served(tokenizer: Any, mode: str) -> Any:
 def renderer(config: Any, tokenizer: Any) -> Any:
     """The renderer that vLLM would have picked by itself."""
     model = config.model_config
-    mode = _check("terratorch" if model.model_impl == "terratorch" else MODES.get(model.architecture, "hf"), model.model)
+    mode = _check(
+        "terratorch" if model.model_impl == "terratorch" else MODES.get(model.architecture, "hf"), model.model
+    )
     if mode == "hf" and getattr(model.hf_text_config, "unlimited_ocr2", False):
         mode = "unlimited_ocr2"
     if tokenizer is not None and mode in _OWN_ENCODING and getattr(tokenizer, "_vllm_mode", None) != mode:

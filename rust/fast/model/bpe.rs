@@ -2,7 +2,7 @@
 
 use ahash::AHashMap;
 use bitcannon::Span;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 
 use super::Computed;
@@ -73,17 +73,23 @@ impl Bpe {
         if limit > 2 * spec.vocab.len() + 1024 || spec.merges.len() > NO_RANK as usize {
             return Err("the vocabulary's ids are too sparse, or it has too many merges".into());
         }
-        let mut bytes = vec![Vec::new(); limit];
-        for (token, &id) in &spec.vocab {
-            bytes[id as usize] =
-                if alphabet == Alphabet::Bytes { unspell(token).unwrap_or_default() } else { token.clone().into() };
-        }
+        let mut spelled = vec![""; limit];
+        spec.vocab.iter().for_each(|(token, &id)| spelled[id as usize] = token);
+        let text = |token: &&str| {
+            if alphabet == Alphabet::Bytes { unspell(token).unwrap_or_default() } else { token.as_bytes().into() }
+        };
+        let bytes = Vec::from_iter(spelled.iter().map(text));
         let (symbols, complete) = Symbols::new(spec, alphabet, &bytes)?;
-        let listed = listed_merges(spec, limit, &symbols.stand_ins())?;
-        let merges = Pairs::new(listed.iter().filter(|ways| !ways.is_empty()).count());
+        let stand_ins = HashSet::from_iter(symbols.stand_ins().into_iter().map(|id| spelled[id as usize]));
+        if spec.merges.iter().any(|(left, right)| stand_ins.contains(&**left) || stand_ins.contains(&**right)) {
+            return Err("fallback bytes or the unknown token take part in merges".into());
+        }
+        let ranks = HashMap::from_iter(spec.merges.iter().map(|(left, right)| (&**left, &**right)).zip(0..));
+        let rank = |left: u32, right: u32| ranks.get(&(spelled[left as usize], spelled[right as usize])).copied();
+        let merges = Pairs::new(spec.merges.len().min(limit));
         let (joins, ignore_merges, unreached) = (Joins::new(), spec.ignore_merges, HashMap::default());
         let mut bpe = Self { symbols, complete, merges, joins, ignore_merges, unreached };
-        let words = bpe.learn(bytes, &listed);
+        let words = bpe.learn(bytes, rank);
         Ok((bpe, words))
     }
 
@@ -91,7 +97,7 @@ impl Bpe {
     ///
     /// Converted vocabularies list every way to split a token. But wherever a token is formed, it is
     /// formed as from its own text alone, so only the last merge of that run is ever used.
-    fn learn(&mut self, mut bytes: Vec<Vec<u8>>, listed: &[Vec<Way>]) -> Vec<(String, u32)> {
+    fn learn(&mut self, mut bytes: Vec<Vec<u8>>, rank: impl Fn(u32, u32) -> Option<u32>) -> Vec<(String, u32)> {
         let mut by_length = Vec::from_iter((0..bytes.len()).filter(|&id| !bytes[id].is_empty()));
         by_length.sort_by_key(|&id| bytes[id].len());
         let (mut runs, mut lanes, mut reached) = (Computed::default(), Lanes::default(), vec![false; bytes.len()]);
@@ -102,9 +108,10 @@ impl Bpe {
             for (&id, (run, _)) in ids.iter().zip(runs.iter()) {
                 reached[id] = run == [id as u32];
                 if let &[left, right] = run
-                    && let Some(way) = listed[id].iter().rfind(|way| (way.left, way.right) == (left, right))
+                    && bytes[left as usize].iter().chain(&bytes[right as usize]).eq(&bytes[id])
+                    && let Some(rank) = rank(left, right)
                 {
-                    self.merges.insert(left, right, Merge { rank: way.rank, id: id as u32 });
+                    self.merges.insert(left, right, Merge { rank, id: id as u32 });
                     self.joins.insert(&bytes[left as usize], &bytes[right as usize]);
                     reached[id] = true;
                 }
@@ -207,29 +214,4 @@ impl Bpe {
     fn merge<'a>(&self, texts: impl Iterator<Item = &'a [u8]>, lanes: &mut Lanes, out: &mut Computed) {
         lanes.merge(&self.merges, texts, |text, symbols| self.symbols.push(text, symbols), out);
     }
-}
-
-/// One listed way to form a token.
-#[derive(Clone)]
-struct Way {
-    left: u32,
-    right: u32,
-    rank: u32,
-}
-
-/// The ways to form each token.
-fn listed_merges(spec: &BpeSpec, ids: usize, stand_ins: &[u32]) -> Verdict<Vec<Vec<Way>>> {
-    let (mut listed, mut joined) = (vec![Vec::new(); ids], String::new());
-    for ((left, right), rank) in spec.merges.iter().zip(0..) {
-        joined.clear();
-        joined.extend([&**left, right]);
-        let [Some(&left), Some(&right), Some(&id)] = [left, right, &joined].map(|token| spec.vocab.get(token)) else {
-            return Err("a merge is not in the vocabulary".into());
-        };
-        if stand_ins.contains(&left) || stand_ins.contains(&right) {
-            return Err("fallback bytes or the unknown token take part in merges".into());
-        }
-        listed[id as usize].push(Way { left, right, rank });
-    }
-    Ok(listed)
 }

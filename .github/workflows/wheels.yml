@@ -1,0 +1,58 @@
+name: wheels
+
+on:
+  push:
+    branches: [main]
+    tags: ["v*"]
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  wheel:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-24.04, ubuntu-24.04-arm, macos-14, windows-2022]
+        python: ["3.11", "3.12", "3.13", "3.14", "3.14t"]
+    runs-on: ${{ matrix.os }}
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - uses: PyO3/maturin-action@v1
+        with:
+          manylinux: "2_28"
+          args: --release --locked --out dist --interpreter ${{ runner.os == 'Windows' && 'python' || format('python{0}', matrix.python) }}
+      - if: matrix.python == '3.14t'
+        run: python -m pip install "safetensors>=0.9.0rc1"
+      - run: python -m pip install "$(echo dist/*.whl)[test]"
+      - run: python -m pytest
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheel-${{ matrix.os }}-${{ matrix.python }}
+          path: dist
+
+  sdist:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: PyO3/maturin-action@v1
+        with:
+          command: sdist
+          args: --out dist
+      - run: python -m pip install dist/*.tar.gz
+      - run: tokpool check HuggingFaceTB/SmolLM2-135M-Instruct
+      - uses: actions/upload-artifact@v4
+        with:
+          name: sdist
+          path: dist
