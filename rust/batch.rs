@@ -8,7 +8,7 @@ use crate::assemble::truncate;
 use crate::config::MAX_PADDED_TOKENS;
 use crate::fast::Spelling;
 use crate::sequence::{Enough, Input, Tokens};
-use crate::{Error, Result, Snapshot, threads};
+use crate::{Error, Result, Snapshot, general, threads};
 
 /// What transformers writes into the shared backend before each call.
 #[derive(Clone, Default)]
@@ -112,17 +112,24 @@ impl Snapshot {
         let truncation = self.template.room(options, pair);
         let named = |which: usize| move |error: Error| error.at(["text", "text_pair"][which]);
         item.try_map(|which, input| input.admit().map_err(named(which)))?;
+        // Where the package stops makes no difference to the plain ids of one text.
+        let plain = !pair && self.fast.is_ok() && truncation.as_ref().is_some_and(|room| room.stride == 0);
+        let stop = |which| general::stop(options.truncation.as_ref(), which).filter(|_| options.offsets || !plain);
         let encode = |enough| {
             item.try_map(|which, input| {
                 let split = options.split_special_tokens;
-                let tokens = match options.offsets {
-                    true => self.aligned(input, split, self.spelling()).map(|found| Tokens::Aligned(Box::new(found))),
-                    false => self.tokens(input, split, enough),
+                let aligned =
+                    |spelling| Ok(Tokens::Aligned(Box::new(self.aligned(input, split, spelling, stop(which))?)));
+                let tokens = match stop(which) {
+                    _ if options.offsets => aligned(self.spelling()),
+                    Some(_) => aligned(Spelling::Full),
+                    None => self.tokens(input, split, enough),
                 };
                 tokens.map_err(named(which))
             })
         };
         let enough = truncation.as_ref().map(|room| Enough { count: room.max_length, drop: room.direction });
+        let ready = ready.filter(|_| stop(0).is_none());
         let mut tokens =
             ready.map_or_else(|| encode(enough), |ids| Ok(Item { first: Tokens::Ids(ids), second: None }))?;
         let overlong = |tokens: &Tokens| matches!((tokens, enough), (Tokens::Ids(ids), Some(e)) if ids.len() > e.count);

@@ -55,7 +55,7 @@ impl Input<'_> {
 impl Snapshot {
     pub(crate) fn tokens(&self, input: &Input, split_special_tokens: bool, enough: Option<Enough>) -> Result<Tokens> {
         let (Ok(fast), Input::Text(_) | Input::Words(_)) = (&*self.fast, input) else {
-            return Ok(Tokens::Aligned(Box::new(self.aligned(input, split_special_tokens, Spelling::Full)?)));
+            return Ok(Tokens::Aligned(Box::new(self.aligned(input, split_special_tokens, Spelling::Full, None)?)));
         };
         let mut ids = Vec::new();
         match (input, enough) {
@@ -89,13 +89,20 @@ impl Snapshot {
     }
 
     /// The tokens with their offsets and word ids.
-    pub(crate) fn aligned(&self, input: &Input, split_special_tokens: bool, spelling: Spelling) -> Result<Encoding> {
+    pub(crate) fn aligned(
+        &self,
+        input: &Input,
+        split_special_tokens: bool,
+        spelling: Spelling,
+        stop: Option<general::Stop>,
+    ) -> Result<Encoding> {
         let mut buffer = Vec::new();
         let mut encode = |text: &Text, word: Option<u32>| {
             let (text, model) = (text.to_utf8(&mut buffer)?, &self.vocabulary.model);
             let fast = self.fast.as_ref().as_ref().ok();
             let traced = fast.and_then(|fast| fast.trace(text, word, split_special_tokens, spelling, model));
-            traced.map_or_else(|| general::encode(self, text, word, split_special_tokens), Ok)
+            let traced = traced.filter(|encoding| stop.is_none_or(|(count, _)| encoding.len() < count));
+            traced.map_or_else(|| general::encode(self, text, word, split_special_tokens, stop), Ok)
         };
         match input {
             Input::Text(text) => encode(text, None),

@@ -32,6 +32,12 @@ def fewer_merges(tok):
     tok.backend_tokenizer.model = models.BPE(model["vocab"], [tuple(merge) for merge in model["merges"][:100]])
 
 
+def another_input_name(tok):
+    tok.model_input_names = list(tok.model_input_names)  # it may be the class's own list
+    tok("a")
+    tok.model_input_names.append("token_type_ids")
+
+
 def setting(path, value):
     *owners, name = path.split(".")
 
@@ -48,7 +54,7 @@ GPT2_CHANGES = [
     lambda tok: tok.add_special_tokens({"pad_token": "<new>", "additional_special_tokens": ["harbour"]}),
     lambda tok: tok.add_tokens(["<|endoftext|>"]),  # listed as ordinary from now on, but still acts as special
     lambda tok: tok.backend_tokenizer.add_tokens(["the"]),
-    lambda tok: tok.model_input_names.append("token_type_ids"),
+    another_input_name,
     lambda tok: vars(tok).update(padding_side="left", truncation_side="left"),
     fewer_merges,
     setting("add_bos_token", True),

@@ -67,6 +67,7 @@ def test_an_empty_batch_gives_empty_lists():
     assert tok.encode([]) == []
 
 
+@pytest.mark.skipif(zoo.PACKAGE_STOPS, reason="there are hardly any windows")
 def test_overflow_windows_are_built_only_when_read(restored_settings):
     tokpool.configure(max_overflow_tokens=10_000)
     tok, arguments = zoo.pair("bert")[1], {"text": "fog " * 3000, "text_pair": "mist " * 3000, "max_length": 32}

@@ -51,6 +51,8 @@ every_tokenizer = pytest.mark.parametrize("name", zoo.ALL)
 @every_tokenizer
 @given(inputs, options, st.sampled_from(["left", "right"]))
 def test_call(name, given_inputs, kwargs, side):
+    if name == "python part" and zoo.PACKAGE_STOPS:
+        kwargs["max_length"] = None  # a listed difference
     args, split = given_inputs
     if kwargs.get("padding") == "max_length" and kwargs.get("max_length") is None:
         kwargs["max_length"] = 24

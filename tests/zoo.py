@@ -3,10 +3,13 @@
 import functools
 import json
 
+import tokenizers
 import tokpool
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+# This release stops at the first word past max_length.
+PACKAGE_STOPS = tokenizers.__version__ == "0.23.2"
 HUB = {
     "llama3": "HuggingFaceTB/SmolLM3-3B",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",

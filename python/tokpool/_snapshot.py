@@ -6,10 +6,10 @@ import threading
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from tokenizers import AddedToken, Tokenizer, models
+from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
 
 from tokpool._errors import reraise
-from tokpool._native import Engine
+from tokpool._native import Engine, set_package_stops
 
 PARTS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 _EMPTY_MODEL = b'{"type":"WordLevel","vocab":{},"unk_token":""}'
@@ -209,3 +209,14 @@ def _model_mark(backend: Tokenizer) -> tuple[Any, ...]:
     except Exception:
         ids = []
     return settings, type(model), size, sample, ids
+
+
+def _package_stops() -> bool:
+    """Whether this release of tokenizers leaves the words past `max_length` out of the overflow."""
+    backend = Tokenizer(models.WordLevel({"a": 0}, "a"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    backend.enable_truncation(1)
+    return not backend.encode("a a").overflowing
+
+
+set_package_stops(_package_stops())

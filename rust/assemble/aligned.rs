@@ -11,7 +11,7 @@ use crate::batch::Row;
 use crate::config::MAX_OVERFLOW_TOKENS;
 use crate::fast::Spelling;
 use crate::sequence::Tokens;
-use crate::{Batch, Input, Item, Options, Result, Snapshot};
+use crate::{Batch, Input, Item, Options, Result, Snapshot, general};
 
 impl Snapshot {
     /// Row `index` of a batch, without its overflow windows. `item` is the input it was made from.
@@ -62,7 +62,8 @@ impl Snapshot {
             Tokens::Aligned(encoding) => Ok(Cow::Borrowed(&**encoding)),
             Tokens::Ids(_) => {
                 let input = item.iter().nth(which).expect("the row was made from this item");
-                self.aligned(input, options.split_special_tokens, Spelling::Full).map(Cow::Owned)
+                let stop = general::stop(options.truncation.as_ref(), which);
+                self.aligned(input, options.split_special_tokens, Spelling::Full, stop).map(Cow::Owned)
             }
         })
     }

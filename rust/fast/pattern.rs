@@ -3,10 +3,13 @@
 use bitcannon::{Span, regexes};
 
 use super::disguise;
+use super::split::span;
 
 #[derive(Clone, Copy, Debug, Hash, PartialEq)]
 pub enum Pattern {
     Gpt2,
+    /// Each digit is a word, and GPT-2's pattern splits what lies between them.
+    Gpt2AndDigits,
     Llama3,
     Qwen,
     DeepSeek,
@@ -22,7 +25,14 @@ pub struct Buffers {
     disguised: Vec<u8>,
     tags: Vec<u8>,
     bitmaps: [Vec<u64>; 3],
-    pub spans: Vec<Span>,
+    spans: Vec<Span>,
+    gathered: Vec<Span>,
+}
+
+impl Buffers {
+    pub fn largest(&self) -> usize {
+        size_of::<Span>() * self.spans.capacity().max(self.gathered.capacity())
+    }
 }
 
 impl Pattern {
@@ -43,7 +53,23 @@ impl Pattern {
     }
 
     pub fn split<'a>(self, text: &str, buffers: &'a mut Buffers) -> &'a [Span] {
-        let Buffers { disguised, tags, bitmaps, spans } = buffers;
+        if self != Self::Gpt2AndDigits {
+            return self.run(text, buffers);
+        }
+        let (mut words, mut start) = (std::mem::take(&mut buffers.gathered), 0);
+        words.clear();
+        for (at, digit) in text.match_indices(char::is_numeric).chain([(text.len(), "")]) {
+            let between = if start < at { self.run(&text[start..at], buffers) } else { &[] };
+            words.extend(between.iter().map(|word| span(start + word.start as usize, start + word.end as usize)));
+            start = at + digit.len();
+            words.extend((at < start).then(|| span(at, start)));
+        }
+        buffers.gathered = words;
+        &buffers.gathered
+    }
+
+    fn run<'a>(self, text: &str, buffers: &'a mut Buffers) -> &'a [Span] {
+        let Buffers { disguised, tags, bitmaps, spans, .. } = buffers;
         let (real, mut text) =
             (text.len(), disguise::apply(text, matches!(self, Self::Llama3 | Self::Qwen | Self::O200k), disguised));
         // bitcannon takes a last, partial block byte by byte. Spaces at the end move no earlier boundary.
@@ -65,7 +91,7 @@ impl Pattern {
         let tags = &mut tags[..len];
         bitcannon::classify::classify(text, tags);
         let count = match self {
-            Self::Gpt2 => bitcannon::bitcannon_byte_level(text, tags, starts, flags, spans),
+            Self::Gpt2 | Self::Gpt2AndDigits => bitcannon::bitcannon_byte_level(text, tags, starts, flags, spans),
             Self::Llama3 => bitcannon::bitcannon_cl100k(text, tags, starts, flags, spans),
             Self::Qwen => bitcannon::bitcannon_qwen(text, tags, starts, flags, spans),
             Self::DeepSeek => bitcannon::bitcannon_deepseek(text, tags, starts, spans),

@@ -73,7 +73,7 @@ pub struct Buffers {
 
 impl Buffers {
     pub fn largest(&self) -> usize {
-        self.text.capacity().max(size_of::<Span>() * self.spans.capacity().max(self.pattern.spans.capacity()))
+        self.text.capacity().max(size_of::<Span>() * self.spans.capacity()).max(self.pattern.largest())
     }
 }
 
@@ -90,16 +90,18 @@ impl Alphabet {
     }
 }
 
-/// The pattern of some `Split`s and a `ByteLevel` after them.
+/// The pattern of some `Split`s, or of `Digits`, and a `ByteLevel` after them.
 fn byte_level(splits: &[&Value], last: &Value) -> Option<Pattern> {
+    let digits = matches!(splits, [step] if step["type"] == "Digits" && step["individual_digits"] == true);
     let mut patterns = Vec::new();
-    for split in splits {
+    for split in splits.iter().filter(|_| !digits) {
         let isolates = split["type"] == "Split" && split["behavior"] == "Isolated" && split["invert"] == false;
         patterns.push(split["pattern"]["Regex"].as_str().filter(|_| isolates)?);
     }
     patterns.extend((last["use_regex"] == true).then_some(regexes::GPT2));
     // After a Split, the prefix space would go before every word.
-    Pattern::of(&patterns).filter(|_| splits.is_empty() || last["add_prefix_space"] == false)
+    let pattern = Pattern::of(&patterns).filter(|_| splits.is_empty() || last["add_prefix_space"] == false)?;
+    Some(if digits { Pattern::Gpt2AndDigits } else { pattern })
 }
 
 impl Splitter {

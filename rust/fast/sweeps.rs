@@ -28,7 +28,7 @@ fn distinct(part: fn(&Snapshot) -> &[u8]) -> impl Iterator<Item = &'static (&'st
 fn every_code_point_splits_as_in_the_crate() {
     let mut failures = Vec::new();
     // The others split at one known character, which the random comparison covers.
-    let by_class = ["gpt2", "llama3", "qwen", "deepseek", "o200k", "tekken", "bert uncased", "t5"];
+    let by_class = ["gpt2", "digits", "llama3", "qwen", "deepseek", "o200k", "tekken", "bert uncased", "t5"];
     for (name, snapshot) in PIPELINES.iter().filter(|(name, _)| by_class.contains(name)) {
         let fast = snapshot.fast.as_ref().as_ref().unwrap();
         // Beside both cases, a digit, punctuation and space, and in a contraction.

@@ -40,6 +40,7 @@ fn run<T: Send>(py: Python, effort: usize, work: impl FnOnce() -> Result<T> + Un
 #[pymodule(gil_used = false)]
 mod _native {
     use std::collections::BTreeMap;
+    use std::sync::atomic::Ordering::Relaxed;
 
     use pyo3::prelude::*;
 
@@ -51,7 +52,7 @@ mod _native {
         rows::Rows,
         stream::DecodeStream,
     };
-    use crate::{Input, config, threads};
+    use crate::{Input, config, general, threads};
 
     #[pymodule_init]
     fn init(_module: &Bound<PyModule>) -> PyResult<()> {
@@ -74,6 +75,11 @@ mod _native {
     fn batch_threads() -> usize {
         threads::read_environment();
         threads::limit()
+    }
+
+    #[pyfunction]
+    fn set_package_stops(stops: bool) {
+        general::PACKAGE_STOPS.store(stops, Relaxed);
     }
 
     #[pyfunction]

@@ -80,11 +80,13 @@ fn compare(snapshot: &Arc<Snapshot>, text: &str, split_special_tokens: bool, cou
     let input = Input::Text(Text::Ucs4(&units));
     let fast = |enough| snapshot.tokens(&input, split_special_tokens, enough).map(|tokens| tokens.ids().to_vec());
     // Where the crate panics, any result but a panic will do.
-    let (ids, Ok(want)) = (fast(None), general::encode(snapshot, text, None, split_special_tokens)) else { return };
+    let (ids, Ok(want)) = (fast(None), general::encode(snapshot, text, None, split_special_tokens, None)) else {
+        return;
+    };
     let all = want.get_ids();
     assert_eq!(ids.as_deref(), Ok(all), "ids of {context}");
     assert_eq!(
-        snapshot.aligned(&input, split_special_tokens, Spelling::Full).as_ref(),
+        snapshot.aligned(&input, split_special_tokens, Spelling::Full, None).as_ref(),
         Ok(&want),
         "offsets of {context}"
     );

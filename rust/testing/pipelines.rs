@@ -132,6 +132,8 @@ pub static PIPELINES: LazyLock<Vec<(&str, Snapshot)>> = LazyLock::new(|| {
     let hashes = || json!({"type": "WordPiece", "prefix": "##", "cleanup": true});
     let (unbytes, unmark, none) = (|| bytes(true, true), || metaspace("always", true), || Value::Null);
     let trim = json!({"type": "Strip", "strip_left": true, "strip_right": true});
+    let digits = json!({"type": "Digits", "individual_digits": true});
+    let digits = json!({"type": "Sequence", "pretokenizers": [digits, bytes(false, true)]});
     let albert = [
         replace("String", "``", "\""),
         kind("NFKD"),
@@ -143,6 +145,7 @@ pub static PIPELINES: LazyLock<Vec<(&str, Snapshot)>> = LazyLock::new(|| {
     [
         ("gpt2", byte_bpe(false, ""), none(), bytes(false, true), unbytes()),
         ("prefix space, missing bytes", byte_bpe(false, "ĄÄ_"), none(), bytes(true, true), unbytes()),
+        ("digits", byte_bpe(false, ""), none(), digits, unbytes()),
         ("llama3", byte_bpe(true, ""), none(), split(&[regexes::CL100K]), unbytes()),
         ("qwen", byte_bpe(false, ""), kind("NFC"), split(&[&regexes::CL100K.replace("{1,3}", "")]), unbytes()),
         ("deepseek", byte_bpe(false, ""), normalizers(&[]), split(regexes::DEEPSEEK), unbytes()),

@@ -35,6 +35,7 @@ from vllm.v1.engine.detokenizer import FastIncrementalDetokenizer
 from vllm.v1.structured_output.backend_guidance import GuidanceBackend
 from vllm.v1.structured_output.backend_types import StructuredOutputOptions
 from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
+from vllm.v1.structured_output.utils import allocate_token_bitmask
 
 MODEL, MODES = zoo.HUB["smollm2"], ("hf", "tokpool")
 QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1", "OMP_NUM_THREADS": "1"}
@@ -200,15 +201,14 @@ def test_a_tool_parser(tokenizers):
 def test_grammar_back_ends(tokenizers, backend_class):
     def mask(tok):
         backend = backend_class(VllmConfig(), tokenizer=tok, vocab_size=len(tok))
-        grammar, bits = (
-            backend.compile_grammar(StructuredOutputOptions.JSON, json.dumps(SCHEMA)),
-            backend.allocate_token_bitmask(1),
-        )
+        grammar = backend.compile_grammar(StructuredOutputOptions.JSON, json.dumps(SCHEMA))
+        bits = allocate_token_bitmask(1, len(tok))
         assert grammar.accept_tokens("1", tok.encode('{"key'))
         grammar.fill_bitmask(bits, 0)
         return bits.tolist()
 
-    assert any(assert_same(tokenizers, mask)[0])
+    want, got = map(mask, tokenizers)
+    assert (got, any(want[0])) == (want, True)
 
 
 def test_the_table_of_modes_is_vllms():
