@@ -17,6 +17,8 @@ const AHEAD: usize = 32;
 /// Words whose misses are computed together.
 const GROUP: usize = 1024;
 
+const SHORT_IDS: usize = 3;
+
 const WRITING: u64 = 1;
 const COUNT_SHIFT: u32 = 1;
 const VERSION_SHIFT: u32 = 6;
@@ -34,7 +36,7 @@ struct Slot<const K: usize, const V: usize> {
     value: [AtomicU64; V],
 }
 
-/// Two words of up to 15 bytes and 3 ids, in one cache line.
+/// Two words of up to 15 bytes and `SHORT_IDS` ids, in one cache line.
 #[derive(Zeroable)]
 #[repr(C, align(64))]
 struct Bucket([Slot<2, 2>; 2]);
@@ -208,6 +210,9 @@ impl WordCache {
             if !missed.is_empty() {
                 computed.clear();
                 compute(missed, computed);
+                for (&span, _) in missed.iter().zip(computed.iter()).filter(|(_, (ids, _))| ids.len() > SHORT_IDS) {
+                    self.fetch_long(bytes, span);
+                }
                 for ((span, (index, at)), (ids, cacheable)) in missed.drain(..).zip(gaps.drain(..)).zip(computed.iter())
                 {
                     out.extend_from_slice(&found[std::mem::replace(&mut copied, at)..at]);
@@ -298,7 +303,7 @@ impl WordCache {
     fn write(&self, text: &[u8], span: Span, ids: &[u32]) {
         if span.end - span.start < 16 {
             let (bucket, key, note) = self.note(text, span);
-            if ids.len() <= 3 {
+            if ids.len() <= SHORT_IDS {
                 return bucket.write(&key, ids);
             }
             bucket.write(&note, &[]);

@@ -1,8 +1,10 @@
 //! Ready-made Python ints, so that a list of ids allocates nothing but itself.
 //!
-//! They are made immortal. A list is then filled without touching them, which saves a cache miss
-//! for each rare token, and threads without a GIL do not fight over the counts of common ones.
+//! They lie in one array and are immortal, as CPython's own small ints are. An id's object is then
+//! found by arithmetic, where a table of pointers cost a tenth of a call in cache misses, and threads
+//! without a GIL do not fight over the counts of common tokens.
 
+use std::hint::select_unpredictable;
 use std::sync::Mutex;
 
 use pyo3::ffi;
@@ -12,73 +14,94 @@ use pyo3::types::{PyInt, PyList};
 
 use crate::memory::prefetch;
 
-/// At 40 bytes an int, the table never passes 20 MB. Larger values are made as needed.
+/// Room for an object header, a size and one digit.
+type Cell = [u64; size_of::<ffi::PyObject>().div_ceil(8) + 2];
+
+/// Larger values are made as needed. The array's 16 MB are touched only as far as it is filled.
 const MOST: usize = 1 << 19;
-/// The table grows in steps of this size, which is also enough for most offsets.
-const STEP: usize = 1 << 15;
+/// Enough for most offsets.
+const LEAST: usize = 1 << 15;
+/// CPython has one object for each value below this, and programs may compare them with `is`.
+const SMALL: usize = 257;
 
-/// The builds whose reference counts `immortalize` knows. Elsewhere the ints are counted as usual.
-const IMMORTAL: bool = cfg!(all(target_pointer_width = "64", target_endian = "little", not(Py_3_15)));
+/// The builds whose reference counts `immortalize` knows. Elsewhere every int is made as needed.
+const KNOWN: bool = cfg!(all(target_pointer_width = "64", target_endian = "little", not(Py_3_15)));
 
-/// One table for the process, which grows to the largest vocabulary and is never freed.
+/// One array for the process, which is filled up to the largest vocabulary and never freed.
 #[derive(Clone, Copy)]
-pub struct Ints(&'static [Py<PyInt>]);
+pub struct Ints {
+    address: usize,
+    filled: usize,
+    small: &'static [Py<PyInt>; SMALL],
+}
 
 impl Ints {
     pub fn covering(py: Python, count: usize) -> Self {
-        static TABLE: Mutex<&[Py<PyInt>]> = Mutex::new(&[]);
-        let mut table = TABLE.lock_py_attached(py).unwrap_or_else(|poisoned| poisoned.into_inner());
-        let count = count.next_multiple_of(STEP).clamp(STEP, MOST);
-        if table.len() < count {
-            let fresh = (table.len()..count).map(|value| immortalize(PyInt::new(py, value)));
-            *table = table.iter().map(|int| int.clone_ref(py)).chain(fresh).collect::<Vec<_>>().leak();
+        static INTS: Mutex<Option<Ints>> = Mutex::new(None);
+        let mut ints = INTS.lock_py_attached(py).unwrap_or_else(|poisoned| poisoned.into_inner());
+        let ints = ints.get_or_insert_with(|| Self {
+            address: bytemuck::zeroed_vec::<Cell>(MOST).leak().as_mut_ptr().expose_provenance(),
+            filled: 0,
+            small: Box::leak(Box::new(std::array::from_fn(|value| PyInt::new(py, value).unbind()))),
+        });
+        // SAFETY: `int` is a static type, and these two fields never change.
+        let (header, digit) = unsafe { (ffi::PyLong_Type.tp_basicsize as usize, ffi::PyLong_Type.tp_itemsize as usize) };
+        while KNOWN && digit == 4 && header + digit <= size_of::<Cell>() && ints.filled < count.clamp(LEAST, MOST) {
+            let (int, cell) = (PyInt::new(py, ints.filled.max(SMALL)), ints.cell(ints.filled));
+            // SAFETY: the value has one digit, so its object fits the cell, which lies in the array and
+            // is in nobody's `filled` range yet. An int points to nothing but its static type.
+            unsafe {
+                cell.cast::<u8>().copy_from(int.as_ptr().cast(), header + digit);
+                immortalize(cell);
+                #[cfg(not(Py_3_12))]
+                ints.small.get(ints.filled).inspect(|small| immortalize(small.as_ptr()));
+            }
+            ints.filled += 1;
         }
-        Self(*table)
+        *ints
+    }
+
+    #[inline(always)]
+    fn cell(self, value: usize) -> *mut ffi::PyObject {
+        std::ptr::with_exposed_provenance_mut(self.address + value * size_of::<Cell>())
     }
 
     #[inline(always)]
     pub fn get<'py>(self, py: Python<'py>, value: usize) -> Bound<'py, PyInt> {
-        match self.0.get(value) {
-            // SAFETY: the pointer is an int's, and an immortal object needs no reference of our own.
-            Some(int) if IMMORTAL => unsafe { Bound::from_owned_ptr(py, int.as_ptr()).cast_into_unchecked() },
-            Some(int) => int.bind(py).clone(),
-            None => PyInt::new(py, value),
+        if value >= self.filled {
+            return PyInt::new(py, value);
         }
+        let int = select_unpredictable(value < SMALL, self.small[value.min(SMALL - 1)].as_ptr(), self.cell(value));
+        // SAFETY: either pointer is an int's, and an immortal object needs no reference of our own.
+        unsafe { Bound::from_owned_ptr(py, int).cast_into_unchecked() }
     }
 
     pub fn list<'py>(self, py: Python<'py>, values: &[u32]) -> PyResult<Bound<'py, PyList>> {
         // The next garbage collection reads a short list's ints, one cache miss at a time.
         if values.len() <= 32 {
-            values.iter().filter_map(|&value| self.0.get(value as usize)).for_each(|int| prefetch(int.as_ptr()));
+            values.iter().for_each(|&value| prefetch(self.cell(value as usize)));
         }
         PyList::new(py, values.iter().map(|&value| self.get(py, value as usize)))
     }
 }
 
 /// Does what the `Py_SET_REFCNT` macro does, which PyO3 does not offer.
-fn immortalize(int: Bound<PyInt>) -> Py<PyInt> {
+///
+/// # Safety
+/// The build is `KNOWN`, and no other thread can be using the object's count.
+unsafe fn immortalize(object: *mut ffi::PyObject) {
     #[cfg(Py_GIL_DISABLED)]
-    // SAFETY: the int is either new and ours alone, or already immortal, which the call leaves as it
-    // is. CPython documents that a count above `u32::MAX` makes an object immortal.
+    // SAFETY: CPython documents that a count above `u32::MAX` makes an object immortal.
     unsafe {
         unsafe extern "C" {
             fn _Py_SetRefcnt(object: *mut ffi::PyObject, count: ffi::Py_ssize_t);
         }
-        _Py_SetRefcnt(int.as_ptr(), isize::MAX);
+        _Py_SetRefcnt(object, isize::MAX);
     }
     #[cfg(not(Py_GIL_DISABLED))]
-    if IMMORTAL {
-        // SAFETY: we hold the GIL, and the count is an object's first word. From 3.12 on, bit 31 of it
-        // means immortal, and small ints have it already. 3.11 keeps counting, but 2^62 releases
-        // would take centuries.
-        unsafe {
-            let count = int.as_ptr().cast::<i64>();
-            match cfg!(Py_3_12) {
-                true if ffi::Py_REFCNT(int.as_ptr()) == 1 => *count = 3 << 30,
-                true => {}
-                false => *count += 1 << 62,
-            }
-        }
+    // SAFETY: the count is an object's first word. From 3.12 on, bit 31 of it means immortal. 3.11
+    // keeps counting, but 2^62 releases would take centuries.
+    unsafe {
+        *object.cast::<i64>() = if cfg!(Py_3_12) { 3 << 30 } else { 1 << 62 };
     }
-    int.unbind()
 }

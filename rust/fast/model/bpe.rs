@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::Computed;
 use super::joins::Joins;
 use super::merge::Lanes;
-use super::pairs::{Merge, NO_RANK, Pairs};
+use super::pairs::{NO_RANK, Pairs};
 use super::symbols::Symbols;
 use crate::fast::cache::{self, WordCache};
 use crate::fast::split::{MARK, span};
@@ -70,8 +70,8 @@ impl Bpe {
             return Err("BPE marks the inside or the end of words".into());
         }
         let limit = spec.vocab.values().max().map_or(0, |&id| id as usize + 1);
-        if limit > 2 * spec.vocab.len() + 1024 || spec.merges.len() > NO_RANK as usize {
-            return Err("the vocabulary's ids are too sparse, or it has too many merges".into());
+        if limit > 2 * spec.vocab.len() + 1024 || limit.max(spec.merges.len()) > NO_RANK as usize {
+            return Err("the vocabulary's ids are too sparse, or it has too many tokens or merges".into());
         }
         let mut spelled = vec![""; limit];
         spec.vocab.iter().for_each(|(token, &id)| spelled[id as usize] = token);
@@ -86,7 +86,7 @@ impl Bpe {
         }
         let ranks = HashMap::from_iter(spec.merges.iter().map(|(left, right)| (&**left, &**right)).zip(0..));
         let rank = |left: u32, right: u32| ranks.get(&(spelled[left as usize], spelled[right as usize])).copied();
-        let merges = Pairs::new(spec.merges.len().min(limit));
+        let merges = Pairs::new(spec.merges.len().min(limit), spec.merges.len());
         let (joins, ignore_merges, unreached) = (Joins::new(), spec.ignore_merges, HashMap::default());
         let mut bpe = Self { symbols, complete, merges, joins, ignore_merges, unreached };
         let words = bpe.learn(bytes, rank);
@@ -111,12 +111,13 @@ impl Bpe {
                     && bytes[left as usize].iter().chain(&bytes[right as usize]).eq(&bytes[id])
                     && let Some(rank) = rank(left, right)
                 {
-                    self.merges.insert(left, right, Merge { rank, id: id as u32 });
+                    self.merges.insert(left, right, rank, id as u32);
                     self.joins.insert(&bytes[left as usize], &bytes[right as usize]);
                     reached[id] = true;
                 }
             }
         }
+        self.merges.finish();
         let words = bytes.drain(..).zip(0..).filter_map(|(bytes, id)| Some((String::from_utf8(bytes).ok()?, id)));
         let (words, unreached): (Vec<_>, _) =
             words.filter(|(word, _)| !word.is_empty()).partition(|&(_, id)| reached[id as usize]);

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::pairs::{Merge, NO_RANK, Pairs};
+use super::pairs::{NO_RANK, Pairs};
 
 /// Symbols merged at a time. Tests use few, so that short texts have seams.
 const WINDOW: usize = if cfg!(any(test, feature = "testing")) { 96 } else { 4096 };
@@ -43,27 +43,26 @@ impl Pairs {
         let (mut symbols, len) = (symbols.to_vec(), symbols.len() as u32);
         // Each live symbol's neighbours. A merged one has no next.
         let mut links: Vec<(u32, u32)> = (0..len).map(|at| (at.wrapping_sub(1), at + 1)).collect();
-        let entry = |merge: Merge, at: u32| {
-            (merge.rank < NO_RANK).then_some(Reverse(u64::from(merge.rank) << 32 | u64::from(at)))
-        };
-        let pairs = symbols.windows(2).zip(0..).filter_map(|(pair, at)| entry(self.get(pair[0], pair[1]), at));
+        let entry = |rank: u32, at: u32| (rank < NO_RANK).then_some(Reverse(u64::from(rank) << 32 | u64::from(at)));
+        let pairs = symbols.windows(2).zip(0..).filter_map(|(pair, at)| entry(self.rank(pair[0], pair[1]), at));
         let mut heap: BinaryHeap<_> = pairs.collect();
         while let Some(Reverse(best)) = heap.pop() {
             let at = best as u32;
             let (previous, gone) = links[at as usize];
             let Some(&right) = symbols.get(gone as usize) else { continue };
-            let merge = self.get(symbols[at as usize], right);
-            if merge.rank != (best >> 32) as u32 {
+            let rank = (best >> 32) as u32;
+            if self.rank(symbols[at as usize], right) != rank {
                 continue;
             }
+            let merged = self.merged(rank);
             let next = std::mem::replace(&mut links[gone as usize].1, u32::MAX);
-            (symbols[at as usize], links[at as usize].1) = (merge.id, next);
+            (symbols[at as usize], links[at as usize].1) = (merged, next);
             if let Some(&right) = symbols.get(next as usize) {
                 links[next as usize].0 = at;
-                heap.extend(entry(self.get(merge.id, right), at));
+                heap.extend(entry(self.rank(merged, right), at));
             }
             if let Some(&left) = symbols.get(previous as usize) {
-                heap.extend(entry(self.get(left, merge.id), previous));
+                heap.extend(entry(self.rank(left, merged), previous));
             }
         }
         let mut next = 0;

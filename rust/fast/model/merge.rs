@@ -16,7 +16,6 @@ struct Lane {
     tokens: [u32; SCANNED],
     /// The rank of the pair that starts here, with the position below it.
     order: [u32; SCANNED],
-    merged: [u32; SCANNED],
     len: usize,
     alive: u64,
     /// Pairs that are being fetched.
@@ -60,13 +59,13 @@ impl Lane {
     #[inline(always)]
     fn step(&mut self, pairs: &Pairs) -> bool {
         for at in positions(std::mem::take(&mut self.awaited)) {
-            let merge = pairs.get(self.tokens[at], self.tokens[self.after(at).unwrap_or(at)]);
-            (self.order[at], self.merged[at]) = (merge.rank * SCANNED as u32 + at as u32, merge.id);
+            let rank = pairs.rank(self.tokens[at], self.tokens[self.after(at).unwrap_or(at)]);
+            self.order[at] = rank * SCANNED as u32 + at as u32;
         }
         let best = self.order[..self.len].iter().fold(u32::MAX, |best, &next| best.min(next));
-        let at = best as usize % SCANNED;
-        let Some(gone) = self.after(at).filter(|_| best / (SCANNED as u32) < NO_RANK) else { return false };
-        (self.tokens[at], self.order[at], self.order[gone]) = (self.merged[at], u32::MAX, u32::MAX);
+        let (rank, at) = (best / SCANNED as u32, best as usize % SCANNED);
+        let Some(gone) = self.after(at).filter(|_| rank < NO_RANK) else { return false };
+        (self.tokens[at], self.order[at], self.order[gone]) = (pairs.merged(rank), u32::MAX, u32::MAX);
         self.alive &= !(1 << gone);
         if let Some(next) = self.after(at) {
             self.request(pairs, at, next);
