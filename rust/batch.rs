@@ -61,7 +61,7 @@ pub struct Batch {
 
 /// A batch of texts of at most `SHORT` characters is encoded `GROUP` at a time.
 const SHORT: usize = 1024;
-const GROUP: usize = 16;
+const GROUP: usize = 8;
 
 impl Snapshot {
     /// An estimate of the work, in characters of English on the fast path. Counting stops at `cap`.
@@ -141,7 +141,7 @@ impl Snapshot {
         let len = self.template.layout(pair, options.add_special_tokens)?.len(&kept);
         let mut row = Row { tokens, kept, len, offsets: Vec::new() };
         if options.offsets {
-            row.offsets = self.processed(item, &row, options)?.get_offsets().to_vec();
+            row.offsets = self.offsets(item, &row, options)?;
             if self.spelling() == Spelling::Blank {
                 row.tokens = row.tokens.map(|tokens| Tokens::Ids(tokens.ids().to_vec()));
             }

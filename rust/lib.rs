@@ -10,6 +10,7 @@ mod decode;
 mod error;
 mod fast;
 mod general;
+mod helpers;
 mod memory;
 mod pool;
 #[cfg(feature = "python")]

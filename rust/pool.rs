@@ -3,8 +3,8 @@
 //! Thread-locals would be simpler, but their memory would follow the number of threads. A shared
 //! queue would make every call write its head.
 
+use std::cell::Cell;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Calls beyond this many at once allocate their own buffers.
 const SLOTS: usize = 32;
@@ -28,10 +28,11 @@ impl<T: Reusable> Pool<T> {
     /// `try_lock` is a single compare-and-swap that claims a slot; no thread ever waits on one.
     /// A slot that a fork or a panic left claimed is passed over for good.
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        static THREADS_SEEN: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static HOME: usize = THREADS_SEEN.fetch_add(1, Relaxed) % SLOTS);
-        let home = HOME.with(|home| *home);
-        let Some(mut slot) = (0..SLOTS).find_map(|step| self.0[(home + step) % SLOTS].0.try_lock().ok()) else {
+        // A thread moves on only when it finds its slot taken, so few slots are used and they stay warm.
+        thread_local!(static HOME: Cell<usize> = const { Cell::new(0) });
+        let claim = |at: usize| self.0[at % SLOTS].0.try_lock().ok().inspect(|_| HOME.set(at % SLOTS));
+        let home = HOME.get();
+        let Some(mut slot) = (home..home + SLOTS).find_map(claim) else {
             return work(&mut T::default());
         };
         let value = slot.get_or_insert_default();

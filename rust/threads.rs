@@ -1,17 +1,16 @@
-//! Spreads a batch or a long text over cores with threads that end with the call.
-//!
-//! A standing pool would save some 40 µs a batch, but it does not survive a fork.
+//! Spreads a batch or a long text over cores.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
 use crate::config::THREADS;
+use crate::helpers;
 
-/// The `Snapshot::effort` that pays for starting one more thread: about 200 µs.
-pub const EFFORT_PER_THREAD: usize = 24_000;
+/// The `Snapshot::effort` that pays for waking one more thread: about 80 µs.
+pub const EFFORT_PER_THREAD: usize = 10_000;
 
-/// Helpers alive in this process, so that many callers together do not crowd the cores.
-static HELPERS: AtomicUsize = AtomicUsize::new(0);
 static SWITCHED_OFF: AtomicBool = AtomicBool::new(false);
 static CORES: AtomicUsize = AtomicUsize::new(0);
 
@@ -39,25 +38,11 @@ pub fn limit() -> usize {
     }
 }
 
-/// A forked child has none of its parent's helpers, and may be given other cores.
+/// A forked child may be given other cores.
 #[cfg(feature = "python")]
-pub fn after_fork() {
-    HELPERS.store(0, Relaxed);
+pub fn around_fork() {
+    helpers::dismiss();
     CORES.store(0, Relaxed);
-}
-
-struct Permit;
-
-impl Permit {
-    fn take(most: usize) -> Option<Self> {
-        HELPERS.fetch_update(Relaxed, Relaxed, |alive| (alive < most).then_some(alive + 1)).ok().map(|_| Self)
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        HELPERS.fetch_sub(1, Relaxed);
-    }
 }
 
 /// `work` of each index below `count`, in order, on as many threads as `effort` pays for. The caller
@@ -74,15 +59,14 @@ pub fn map<R: Send>(count: usize, effort: usize, work: impl Fn(usize) -> R + Syn
         let starts = std::iter::repeat_with(|| next.fetch_add(run, Relaxed)).take_while(|&start| start < count);
         starts.map(|start| (start, (start..count.min(start + run)).map(&work).collect())).collect::<Vec<(_, Vec<R>)>>()
     };
-    let mut runs = thread::scope(|scope| {
-        let start = |_| Some((Permit::take(limit() - 1)?, thread::Builder::new().spawn_scoped(scope, drain).ok()?));
-        let helpers: Vec<_> = (1..threads).map_while(start).collect();
-        let mut runs = drain();
-        for (_permit, helper) in helpers {
-            runs.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        }
-        runs
-    });
+    let drained = Mutex::new(Vec::new());
+    let job = || {
+        let runs = catch_unwind(AssertUnwindSafe(drain));
+        drained.lock().expect("pushing does not panic").push(runs);
+    };
+    helpers::share(&job, threads - 1, limit() - 1);
+    let drained = drained.into_inner().expect("pushing does not panic").into_iter();
+    let mut runs = Vec::from_iter(drained.flat_map(|runs| runs.unwrap_or_else(|panic| resume_unwind(panic))));
     runs.sort_unstable_by_key(|&(start, _)| start);
     runs.into_iter().flat_map(|(_, results)| results).collect()
 }

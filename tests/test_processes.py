@@ -58,6 +58,18 @@ print(set(statuses))
     assert run(code) == "{0}"
 
 
+@posix
+def test_helper_threads_end_by_themselves(run):
+    code = """
+count = lambda: len(os.listdir("/proc/self/task"))
+time.sleep(0.5)
+before, _ = count(), tok(texts)
+time.sleep(0.5)
+print(count() - before, tok(texts)["input_ids"] == want)
+"""
+    assert run(code) == "0 True"
+
+
 def test_a_spawned_child_works(run):
     code = """
 with multiprocessing.get_context("spawn").Pool(1) as pool:

@@ -9,7 +9,7 @@ __all__ = [
     "Epoch",
     "Handle",
     "Rows",
-    "after_fork",
+    "around_fork",
     "batch_threads",
     "checked_ids",
     "checked_items",
@@ -18,7 +18,7 @@ __all__ = [
     "settings",
 ]
 
-def after_fork() -> None: ...
+def around_fork() -> None: ...
 def batch_threads() -> int: ...
 def checked_ids(ids: object) -> list[int]: ...
 def checked_items(items: object, words: bool) -> list[list[str | list[str]]]: ...

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokenizers::{Encoding, truncate_encodings};
 
-use super::{template::set_second_type, truncate};
+use super::{Source, template::set_second_type, truncate};
 use crate::batch::Row;
 use crate::config::MAX_OVERFLOW_TOKENS;
 use crate::fast::Spelling;
@@ -47,8 +47,24 @@ impl Snapshot {
         Ok(padded(self.template.process(Item { first, second }, options.add_special_tokens)?, batch))
     }
 
+    /// The offsets of a row whose tokens are aligned, without padding.
+    pub(crate) fn offsets(&self, item: &Item<Input>, row: &Row, options: &Options) -> Result<Vec<(usize, usize)>> {
+        if self.template.trims_offsets {
+            return Ok(self.processed(item, row, options)?.get_offsets().to_vec());
+        }
+        let (whole, mut offsets) = (self.whole(item, row, options)?, Vec::with_capacity(row.len));
+        for (source, _) in &self.template.layout(item.second.is_some(), options.add_special_tokens)?.pieces {
+            offsets.extend_from_slice(match (source, &whole.second) {
+                (Source::Special(_), _) => &[(0, 0)],
+                (Source::Sequence(1), Some(second)) => &second.get_offsets()[row.kept[1].clone()],
+                (Source::Sequence(_), _) => &whole.first.get_offsets()[row.kept[0].clone()],
+            });
+        }
+        Ok(offsets)
+    }
+
     /// Truncated and post-processed, but not padded.
-    pub(crate) fn processed(&self, item: &Item<Input>, row: &Row, options: &Options) -> Result<Encoding> {
+    fn processed(&self, item: &Item<Input>, row: &Row, options: &Options) -> Result<Encoding> {
         let whole = self.whole(item, row, options)?;
         // A row that stopped early counts from where it stopped, so its ranges do not apply.
         let room = self.template.room(options, item.second.is_some());

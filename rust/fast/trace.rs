@@ -21,6 +21,8 @@ struct Walk<'a> {
     text: &'a str,
     byte: usize,
     chars: usize,
+    /// The text from `byte` to here is ASCII.
+    ascii_end: usize,
     word: u32,
     tokens: Vec<Token>,
 }
@@ -30,7 +32,15 @@ impl Walk<'_> {
     fn push(&mut self, id: u32, len: usize, spelled: String, word: Option<u32>) -> Option<()> {
         let bytes = self.text.as_bytes().get(self.byte..self.byte + len)?;
         let start = self.chars - usize::from(!starts_char(*bytes.first()?));
-        self.chars += bytes.iter().filter(|&&byte| starts_char(byte)).count();
+        // The loop's end is hard to predict, so it is left to tokens that may need it.
+        self.chars += match self.byte + len <= self.ascii_end {
+            true => len,
+            false => {
+                let later = &self.text.as_bytes()[self.byte + len..];
+                self.ascii_end = self.byte + len + later.iter().take_while(|byte| byte.is_ascii()).count();
+                bytes.iter().filter(|&&byte| starts_char(byte)).count()
+            }
+        };
         self.byte += len;
         self.tokens.push((id, spelled, (start, self.chars), word.or(Some(self.word)), 0));
         Some(())
@@ -53,7 +63,8 @@ impl Encoder {
     ) -> Option<Encoding> {
         let lengths = self.words.model.token_lengths().filter(|_| self.traces())?;
         let spelled = spelling == Spelling::Full;
-        let mut walk = Walk { text, byte: 0, chars: 0, word: 0, tokens: Vec::with_capacity(text.len() / 3) };
+        let mut walk =
+            Walk { text, byte: 0, chars: 0, ascii_end: 0, word: 0, tokens: Vec::with_capacity(text.len() / 3) };
         let (mut ids, mut tiled) = (Vec::new(), true);
         let found = POOL.with(|scratch| {
             let Work { normalized, split, model: buffers, .. } = &mut scratch.work;

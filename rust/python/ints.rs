@@ -45,7 +45,8 @@ impl Ints {
             small: Box::leak(Box::new(std::array::from_fn(|value| PyInt::new(py, value).unbind()))),
         });
         // SAFETY: `int` is a static type, and these two fields never change.
-        let (header, digit) = unsafe { (ffi::PyLong_Type.tp_basicsize as usize, ffi::PyLong_Type.tp_itemsize as usize) };
+        let (header, digit) =
+            unsafe { (ffi::PyLong_Type.tp_basicsize as usize, ffi::PyLong_Type.tp_itemsize as usize) };
         while KNOWN && digit == 4 && header + digit <= size_of::<Cell>() && ints.filled < count.clamp(LEAST, MOST) {
             let (int, cell) = (PyInt::new(py, ints.filled.max(SMALL)), ints.cell(ints.filled));
             // SAFETY: the value has one digit, so its object fits the cell, which lies in the array and

@@ -83,8 +83,8 @@ mod _native {
     }
 
     #[pyfunction]
-    fn after_fork() {
-        threads::after_fork();
+    fn around_fork() {
+        threads::around_fork();
     }
 
     /// Each item as a list of one or two sequences, refused where the engine would refuse it.
