@@ -13,7 +13,7 @@ use arc_swap::ArcSwapOption;
 
 /// Long enough to serve a run of batches, and short enough that a process at rest has no thread of ours.
 const LINGER: Duration = Duration::from_millis(20);
-/// How long a thread polls before it sleeps. Being woken takes about as long.
+/// How long a caller polls for its helper to finish before it sleeps. Being woken takes about as long.
 const POLL: Duration = Duration::from_micros(60);
 
 type Job<'a> = &'a (dyn Fn() + Sync);
@@ -69,7 +69,7 @@ impl<'a> Offer<'a> {
         helper.claimed.compare_exchange(false, true, Acquire, Relaxed).ok()?;
         let (offer, mut state) = (Self(helper), helper.lock());
         let server = helper.clone();
-        if !matches!(*state, State::Absent) || thread::Builder::new().spawn(move || server.serve()).is_ok() {
+        if !matches!(*state, State::Absent) || start(move || server.serve()).is_ok() {
             *state = State::Offered(job);
         }
         drop(state);
@@ -80,7 +80,11 @@ impl<'a> Offer<'a> {
 
 impl Drop for Offer<'_> {
     fn drop(&mut self) {
-        let mut state = self.0.wait(Duration::MAX, |state| !matches!(state, State::Running));
+        let (since, running) = (Instant::now(), |state: &State| matches!(state, State::Running));
+        while running(&self.0.lock()) && since.elapsed() < POLL {
+            thread::yield_now();
+        }
+        let mut state = self.0.wait(Duration::MAX, |state| !running(state));
         if let State::Offered(_) = *state {
             *state = State::Idle;
         }
@@ -96,10 +100,6 @@ impl Helper {
 
     /// The state once it is `ready`, or when `timeout` has passed.
     fn wait(&self, timeout: Duration, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let start = Instant::now();
-        while start.elapsed() < POLL && !self.state.try_lock().is_ok_and(|state| ready(&state)) {
-            thread::yield_now();
-        }
         let waited = self.changed.wait_timeout_while(self.lock(), timeout, |state| !ready(state));
         waited.unwrap_or_else(|poisoned| poisoned.into_inner()).0
     }
@@ -116,4 +116,24 @@ impl Helper {
             self.changed.notify_all();
         }
     }
+}
+
+/// Starts a thread on another core. In a virtual machine, Linux often queues it behind its busy parent
+/// while a core sleeps, and a batch then takes half as long again.
+fn start(body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    let _handle = thread::Builder::new().name("tokpool".into()).spawn(body)?;
+    #[cfg(target_os = "linux")]
+    // SAFETY: zero bytes are an empty set, each call is told the set's size, and the handle keeps the
+    // thread's id valid. The thread ends up with the cores that it inherited.
+    unsafe {
+        let (mut usable, size) = (std::mem::zeroed::<libc::cpu_set_t>(), size_of::<libc::cpu_set_t>());
+        let (id, here) = (std::os::unix::thread::JoinHandleExt::as_pthread_t(&_handle), libc::sched_getcpu() as usize);
+        if here < 8 * size && libc::sched_getaffinity(0, size, &mut usable) == 0 {
+            let mut others = usable;
+            libc::CPU_CLR(here, &mut others);
+            libc::pthread_setaffinity_np(id as libc::pthread_t, size, &others);
+            libc::pthread_setaffinity_np(id as libc::pthread_t, size, &usable);
+        }
+    }
+    Ok(())
 }
