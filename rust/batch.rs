@@ -1,6 +1,7 @@
 //! One call: every item encoded and truncated, and the batch's width settled.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use tokenizers::{PaddingParams, PaddingStrategy, TruncationParams};
 
@@ -86,8 +87,11 @@ impl Snapshot {
         let groups = threads::map(items.len().div_ceil(size), effort, |group| {
             let (first, items) = (group * size, &items[group * size..items.len().min((group + 1) * size)]);
             let mut ready = self.grouped(items, &options).into_iter().flatten();
-            let row = |(item, index)| self.row(item, ready.next(), &options).map_err(|error| (index, error));
-            items.iter().zip(first..).map(row).collect::<std::result::Result<Vec<Row>, _>>()
+            let mut rows = Vec::with_capacity(items.len());
+            for (item, index) in items.iter().zip(first..) {
+                rows.push(self.row(item, ready.next(), &options).map_err(|error| (index, error))?);
+            }
+            Ok(rows)
         });
         let mut rows = Vec::with_capacity(items.len());
         for group in groups {
@@ -101,13 +105,15 @@ impl Snapshot {
     }
 
     /// The ids of several single texts. After an error they are left to `row`, which names the culprit.
-    fn grouped(&self, items: &[Item<Input>], options: &Options) -> Option<Vec<Vec<u32>>> {
+    fn grouped(&self, items: &[Item<Input>], options: &Options) -> Option<impl Iterator<Item = Tokens> + use<>> {
         let fast = self.fast.as_ref().as_ref().ok().filter(|_| items.len() > 1)?;
         let texts = Vec::from_iter(items.iter().flat_map(|item| item.first.texts()).copied());
-        fast.encode_group(&texts, options.split_special_tokens).ok()
+        let (ids, ends) = fast.encode_group(&texts, options.split_special_tokens).ok()?;
+        let (ids, mut start) = (Arc::new(ids), 0);
+        Some(ends.into_iter().map(move |end| Tokens::Part(ids.clone(), std::mem::replace(&mut start, end)..end)))
     }
 
-    fn row(&self, item: &Item<Input>, ready: Option<Vec<u32>>, options: &Options) -> Result<Row> {
+    fn row(&self, item: &Item<Input>, ready: Option<Tokens>, options: &Options) -> Result<Row> {
         let pair = item.second.is_some();
         let truncation = self.template.room(options, pair);
         let named = |which: usize| move |error: Error| error.at(["text", "text_pair"][which]);
@@ -130,8 +136,7 @@ impl Snapshot {
         };
         let enough = truncation.as_ref().map(|room| Enough { count: room.max_length, drop: room.direction });
         let ready = ready.filter(|_| stop(0).is_none());
-        let mut tokens =
-            ready.map_or_else(|| encode(enough), |ids| Ok(Item { first: Tokens::Ids(ids), second: None }))?;
+        let mut tokens = ready.map_or_else(|| encode(enough), |first| Ok(Item { first, second: None }))?;
         let overlong = |tokens: &Tokens| matches!((tokens, enough), (Tokens::Ids(ids), Some(e)) if ids.len() > e.count);
         if pair && tokens.iter().all(overlong) {
             // The longer of the two gets the odd token, so their true lengths matter.

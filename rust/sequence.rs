@@ -1,5 +1,8 @@
 //! One text to its tokens, on whichever path serves it.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use tokenizers::{Encoding, TruncationDirection};
 
 use crate::assemble::Source;
@@ -17,6 +20,8 @@ pub enum Input<'a> {
 
 pub enum Tokens {
     Ids(Vec<u32>),
+    /// Short texts share one allocation.
+    Part(Arc<Vec<u32>>, Range<usize>),
     /// Kept whole, because dropout would not give the same tokens twice.
     Aligned(Box<Encoding>),
 }
@@ -32,6 +37,7 @@ impl Tokens {
     pub fn ids(&self) -> &[u32] {
         match self {
             Self::Ids(ids) => ids,
+            Self::Part(ids, range) => &ids[range.clone()],
             Self::Aligned(encoding) => encoding.get_ids(),
         }
     }

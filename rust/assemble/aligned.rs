@@ -76,7 +76,7 @@ impl Snapshot {
     fn whole<'a>(&self, item: &Item<Input>, row: &'a Row, options: &Options) -> Result<Item<Cow<'a, Encoding>>> {
         row.tokens.try_map(|which, tokens| match tokens {
             Tokens::Aligned(encoding) => Ok(Cow::Borrowed(&**encoding)),
-            Tokens::Ids(_) => {
+            Tokens::Ids(_) | Tokens::Part(..) => {
                 let input = item.iter().nth(which).expect("the row was made from this item");
                 let stop = general::stop(options.truncation.as_ref(), which);
                 self.aligned(input, options.split_special_tokens, Spelling::Full, stop).map(Cow::Owned)

@@ -24,6 +24,17 @@ struct Output {
     text: String,
 }
 
+impl Snapshot {
+    /// The text of a short ASCII token in the middle of a stream.
+    #[inline]
+    pub fn ascii_text(&self, id: u32, skip_special_tokens: bool) -> Option<&[u8]> {
+        match self.decoding.table.as_ref()?.get(id, skip_special_tokens)? {
+            Stored::Short(slot, len) if slot.is_ascii() => Some(&slot[..len]),
+            _ => None,
+        }
+    }
+}
+
 impl Stream {
     /// `None` if the decoder lets later tokens change earlier text.
     pub fn new(snapshot: Arc<Snapshot>, skip_special_tokens: bool) -> Option<Self> {
@@ -31,16 +42,14 @@ impl Stream {
         Some(Self { snapshot, skip_special_tokens, started: false, output })
     }
 
-    /// The text that `ids` complete, which is valid UTF-8.
-    #[inline]
-    pub fn step(&mut self, ids: &[u32]) -> Result<&[u8]> {
+    /// Whether a token that is `Snapshot::ascii_text` would go out as it is, and change nothing.
+    pub fn is_idle(&self) -> bool {
+        self.started && self.output.pending.is_empty() && !self.output.spoiled && self.output.strip.1 == 0
+    }
+
+    /// The text that `ids` complete.
+    pub fn step(&mut self, ids: &[u32]) -> Result<&str> {
         let table = self.snapshot.decoding.table.as_ref().expect("checked at the start");
-        if let (&[id], true) = (ids, self.started && self.output.is_idle())
-            && let Some(Stored::Short(slot, len)) = table.get(id, self.skip_special_tokens)
-            && slot.is_ascii()
-        {
-            return Ok(&slot[..len]);
-        }
         self.output.text.clear();
         for &id in ids {
             let Some(mut piece) = table.get(id, self.skip_special_tokens) else { continue };
@@ -65,7 +74,7 @@ impl Stream {
             }
             self.output.push(bytes);
         }
-        Ok(self.output.stripped().as_bytes())
+        Ok(self.output.stripped())
     }
 
     /// Takes in a prompt, whose own text is not returned.
@@ -86,11 +95,6 @@ impl Stream {
 }
 
 impl Output {
-    /// Whether a piece that is valid text goes out as it is.
-    fn is_idle(&self) -> bool {
-        self.pending.is_empty() && !self.spoiled && self.strip.1 == 0
-    }
-
     fn push(&mut self, bytes: &[u8]) {
         if self.pending.is_empty()
             && let Ok(text) = std::str::from_utf8(bytes)

@@ -32,8 +32,8 @@ impl Buffers {
 }
 
 impl Encoder {
-    /// The ids of each text.
-    pub fn encode_group(&self, texts: &[Text], split_special_tokens: bool) -> Result<Vec<Vec<u32>>> {
+    /// The ids of all texts, and where each one's end.
+    pub fn encode_group(&self, texts: &[Text], split_special_tokens: bool) -> Result<(Vec<u32>, Vec<usize>)> {
         POOL.with(|Scratch { utf8, work: Work { normalized, split, model, group } }| {
             let Buffers { text: joined, spans, counts, ids, plan } = group;
             joined.clear();
@@ -59,9 +59,11 @@ impl Encoder {
             }
             counts.resize(spans.len(), 0);
             self.words.encode_counting(joined, spans, model, ids, |word, count| counts[word] = count as u32);
-            let (mut results, mut counts, mut ids) = (vec![Vec::new(); texts.len()], counts.iter(), &ids[..]);
+            let (mut all, mut ends) = (Vec::with_capacity(ids.len() + plan.len()), Vec::with_capacity(texts.len()));
+            let (mut counts, mut ids) = (counts.iter(), &ids[..]);
             for (index, step) in plan {
-                results[*index].extend_from_slice(match step {
+                ends.resize(*index, all.len());
+                all.extend_from_slice(match step {
                     Step::Token(id) => std::slice::from_ref(id),
                     Step::Words(words) => {
                         let count = counts.by_ref().take(*words).sum::<u32>() as usize;
@@ -69,7 +71,8 @@ impl Encoder {
                     }
                 });
             }
-            Ok(results)
+            ends.resize(texts.len(), all.len());
+            Ok((all, ends))
         })
     }
 }

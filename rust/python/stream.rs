@@ -1,17 +1,24 @@
 //! The object that `decode_stream` returns.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::{PyInt, PyString};
 
 use super::{inputs, run};
-use crate::{Snapshot, Stream};
+use crate::{Result, Snapshot, Stream};
 
 /// Turns ids into text as they arrive.
 #[pyclass(frozen, module = "tokpool._native")]
-pub struct DecodeStream(Mutex<Stream>);
+pub struct DecodeStream {
+    stream: Mutex<Stream>,
+    /// Copies of the stream's own, with which most steps need no lock.
+    idle: AtomicBool,
+    snapshot: Arc<Snapshot>,
+    skip_special_tokens: bool,
+}
 
 impl DecodeStream {
     pub fn new(
@@ -19,14 +26,21 @@ impl DecodeStream {
         prompt_ids: &Bound<PyAny>,
         skip_special_tokens: bool,
     ) -> PyResult<Option<Self>> {
-        let Some(mut stream) = Stream::new(snapshot, skip_special_tokens) else { return Ok(None) };
+        let Some(mut stream) = Stream::new(snapshot.clone(), skip_special_tokens) else { return Ok(None) };
         let ids = inputs::ids(prompt_ids).map_err(|error| error.at("prompt_ids"))?;
         run(prompt_ids.py(), ids.len(), || stream.skip(&ids))?;
-        Ok(Some(Self(Mutex::new(stream))))
+        Ok(Some(Self { idle: stream.is_idle().into(), stream: stream.into(), snapshot, skip_special_tokens }))
     }
 
-    fn lock(&self, py: Python) -> MutexGuard<'_, Stream> {
-        self.0.lock_py_attached(py).unwrap_or_else(|poisoned| poisoned.into_inner())
+    fn advance<'py>(
+        &self,
+        py: Python<'py>,
+        change: impl FnOnce(&mut Stream) -> Result<&str>,
+    ) -> PyResult<Bound<'py, PyString>> {
+        let mut stream = self.stream.lock_py_attached(py).unwrap_or_else(|poisoned| poisoned.into_inner());
+        let text = change(&mut stream).map(|text| PyString::new(py, text));
+        self.idle.store(stream.is_idle(), Relaxed);
+        Ok(text?)
     }
 }
 
@@ -35,9 +49,11 @@ impl DecodeStream {
     /// Takes one id or several, and returns the text that they complete, which may be "".
     fn step<'py>(&self, id_or_ids: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyString>> {
         let (py, placed) = (id_or_ids.py(), |error: crate::Error| error.at("id_or_ids"));
-        let step = |ids: &[u32]| PyString::from_bytes(py, self.lock(py).step(ids)?);
+        let step = |ids: &[u32]| self.advance(py, |stream| stream.step(ids));
         if id_or_ids.is_instance_of::<PyInt>() {
-            return step(&[inputs::id(id_or_ids).map_err(placed)?]);
+            let id = inputs::id(id_or_ids).map_err(placed)?;
+            let text = self.snapshot.ascii_text(id, self.skip_special_tokens).filter(|_| self.idle.load(Relaxed));
+            return text.map_or_else(|| step(&[id]), |text| PyString::from_bytes(py, text));
         }
         let listed = inputs::listed(id_or_ids);
         match listed.len() {
@@ -47,7 +63,7 @@ impl DecodeStream {
     }
 
     /// Returns what is still held back: the replacement for an unfinished character, or "".
-    fn finish<'py>(&self, py: Python<'py>) -> Bound<'py, PyString> {
-        PyString::new(py, self.lock(py).finish())
+    fn finish<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyString>> {
+        self.advance(py, |stream| Ok(stream.finish()))
     }
 }

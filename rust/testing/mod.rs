@@ -91,7 +91,7 @@ fn compare(snapshot: &Arc<Snapshot>, text: &str, split_special_tokens: bool, cou
         "offsets of {context}"
     );
     let group = snapshot.fast.as_ref().as_ref().unwrap().encode_group(&[Text::Ucs4(&units); 2], split_special_tokens);
-    assert_eq!(group.unwrap(), [all; 2], "a group of {context}");
+    assert_eq!(group.unwrap(), (all.repeat(2), vec![all.len(), 2 * all.len()]), "a group of {context}");
     for drop in [TruncationDirection::Right, TruncationDirection::Left] {
         let some = fast(Some(Enough { count, drop })).unwrap();
         let kept = if drop == TruncationDirection::Right { all.starts_with(&some) } else { all.ends_with(&some) };
@@ -104,9 +104,13 @@ fn compare_decoding(snapshot: &Arc<Snapshot>, ids: &[u32], skip: bool, context: 
     let want = general::decode(snapshot, ids, skip).unwrap();
     assert_eq!(snapshot.decode(ids, skip).unwrap(), want, "decoding {ids:?} of {context}");
     let mut stream = Stream::new(snapshot.clone(), skip).unwrap();
-    let streamed =
-        ids.iter().map(|&id| String::from_utf8(stream.step(&[id]).unwrap().into()).unwrap()).collect::<String>()
-            + stream.finish();
+    let step = |&id: &u32| {
+        let shortcut = snapshot.ascii_text(id, skip).filter(|_| stream.is_idle());
+        let text = stream.step(&[id]).unwrap().to_owned();
+        assert!(shortcut.is_none_or(|bytes| bytes == text.as_bytes() && stream.is_idle()), "{id} in {context}");
+        text
+    };
+    let streamed = ids.iter().map(step).collect::<String>() + stream.finish();
     // The valid start of an invalid run of fallback bytes has gone out before the run is spoiled.
     let spoiled = snapshot.token_to_id("<0x80>").is_some() && want.contains('\u{fffd}');
     assert!(spoiled || streamed == want, "streaming {ids:?} gave {streamed:?} in {context}");
