@@ -6,7 +6,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
@@ -31,20 +31,27 @@ enum State {
 struct Helper {
     /// Held by one caller at a time, so that callers never meet at the lock.
     claimed: AtomicBool,
-    dismissed: AtomicBool,
+    thread: Mutex<Option<JoinHandle<()>>>,
     state: Mutex<State>,
     changed: Condvar,
 }
 
 static HELPERS: ArcSwapOption<Vec<Arc<Helper>>> = ArcSwapOption::const_empty();
 
-/// Starts afresh. A forked child has none of its parent's threads, and Python warns about a fork beside them.
+/// Ends the helpers that are not at work, since Python warns about a fork beside other threads.
 #[cfg(feature = "python")]
 pub fn dismiss() {
-    for helper in HELPERS.swap(None).iter().flat_map(|helpers| helpers.iter()) {
-        helper.dismissed.store(true, Relaxed);
-        helper.changed.notify_all();
+    for claim in HELPERS.load_full().iter().flat_map(|helpers| helpers.iter()).filter_map(|helper| helper.claim()) {
+        *lock(&claim.0.state) = State::Absent;
+        claim.0.changed.notify_all();
+        lock(&claim.0.thread).take().map(JoinHandle::join);
     }
+}
+
+/// A forked child has none of its parent's threads, and must not touch their handles.
+#[cfg(feature = "python")]
+pub fn forget() {
+    std::mem::forget(HELPERS.swap(None));
 }
 
 /// Runs `job` here, and at the same time on up to `wanted` free helpers among the first `most`.
@@ -55,33 +62,23 @@ pub fn share(job: Job, wanted: usize, most: usize) {
         HELPERS.store(Some(helpers.clone()));
         helpers
     });
-    // SAFETY: a helper uses the job only while `Running`. Each `Offer` is dropped before this function
+    // SAFETY: a helper uses the job only while `Running`. Each `Claim` is dropped before this function
     // ends, even by a panic, and then either takes the job back or waits for it to end.
     let job = unsafe { std::mem::transmute::<Job, Job<'static>>(job) };
-    let _offers = Vec::from_iter(helpers[..most].iter().filter_map(|helper| Offer::new(helper, job)).take(wanted));
+    let _claims = Vec::from_iter(helpers[..most].iter().filter_map(|helper| helper.offer(job)).take(wanted));
     job();
 }
 
-struct Offer<'a>(&'a Helper);
-
-impl<'a> Offer<'a> {
-    fn new(helper: &'a Arc<Helper>, job: Job<'static>) -> Option<Self> {
-        helper.claimed.compare_exchange(false, true, Acquire, Relaxed).ok()?;
-        let (offer, mut state) = (Self(helper), helper.lock());
-        let server = helper.clone();
-        if !matches!(*state, State::Absent) || start(move || server.serve()).is_ok() {
-            *state = State::Offered(job);
-        }
-        drop(state);
-        helper.changed.notify_all();
-        Some(offer)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
-impl Drop for Offer<'_> {
+struct Claim<'a>(&'a Helper);
+
+impl Drop for Claim<'_> {
     fn drop(&mut self) {
         let (since, running) = (Instant::now(), |state: &State| matches!(state, State::Running));
-        while running(&self.0.lock()) && since.elapsed() < POLL {
+        while running(&lock(&self.0.state)) && since.elapsed() < POLL {
             thread::yield_now();
         }
         let mut state = self.0.wait(Duration::MAX, |state| !running(state));
@@ -94,25 +91,37 @@ impl Drop for Offer<'_> {
 }
 
 impl Helper {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    fn claim(&self) -> Option<Claim<'_>> {
+        self.claimed.compare_exchange(false, true, Acquire, Relaxed).ok().map(|_| Claim(self))
+    }
+
+    fn offer(self: &Arc<Self>, job: Job<'static>) -> Option<Claim<'_>> {
+        let claim = self.claim()?;
+        let mut state = lock(&self.state);
+        if let State::Absent = *state {
+            let helper = self.clone();
+            *lock(&self.thread) = Some(start(move || helper.serve()).ok()?);
+        }
+        *state = State::Offered(job);
+        drop(state);
+        self.changed.notify_all();
+        Some(claim)
     }
 
     /// The state once it is `ready`, or when `timeout` has passed.
     fn wait(&self, timeout: Duration, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let waited = self.changed.wait_timeout_while(self.lock(), timeout, |state| !ready(state));
+        let waited = self.changed.wait_timeout_while(lock(&self.state), timeout, |state| !ready(state));
         waited.unwrap_or_else(|poisoned| poisoned.into_inner()).0
     }
 
     fn serve(&self) {
         loop {
-            let mut state =
-                self.wait(LINGER, |state| matches!(state, State::Offered(_)) || self.dismissed.load(Relaxed));
+            let mut state = self.wait(LINGER, |state| !matches!(state, State::Idle));
             let State::Offered(job) = *state else { return *state = State::Absent };
             *state = State::Running;
             drop(state);
             job();
-            *self.lock() = State::Idle;
+            *lock(&self.state) = State::Idle;
             self.changed.notify_all();
         }
     }
@@ -120,14 +129,14 @@ impl Helper {
 
 /// Starts a thread on another core. In a virtual machine, Linux often queues it behind its busy parent
 /// while a core sleeps, and a batch then takes half as long again.
-fn start(body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    let _handle = thread::Builder::new().name("tokpool".into()).spawn(body)?;
+fn start(body: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
+    let handle = thread::Builder::new().name("tokpool".into()).spawn(body)?;
     #[cfg(target_os = "linux")]
     // SAFETY: zero bytes are an empty set, each call is told the set's size, and the handle keeps the
     // thread's id valid. The thread ends up with the cores that it inherited.
     unsafe {
         let (mut usable, size) = (std::mem::zeroed::<libc::cpu_set_t>(), size_of::<libc::cpu_set_t>());
-        let (id, here) = (std::os::unix::thread::JoinHandleExt::as_pthread_t(&_handle), libc::sched_getcpu() as usize);
+        let (id, here) = (std::os::unix::thread::JoinHandleExt::as_pthread_t(&handle), libc::sched_getcpu() as usize);
         if here < 8 * size && libc::sched_getaffinity(0, size, &mut usable) == 0 {
             let mut others = usable;
             libc::CPU_CLR(here, &mut others);
@@ -135,5 +144,5 @@ fn start(body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
             libc::pthread_setaffinity_np(id as libc::pthread_t, size, &usable);
         }
     }
-    Ok(())
+    Ok(handle)
 }

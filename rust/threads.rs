@@ -29,19 +29,21 @@ pub fn limit() -> usize {
     if SWITCHED_OFF.load(Relaxed) {
         return 1;
     }
-    if CORES.load(Relaxed) == 0 {
-        CORES.store(thread::available_parallelism().map_or(1, usize::from), Relaxed);
+    let mut cores = CORES.load(Relaxed);
+    if cores == 0 {
+        cores = thread::available_parallelism().map_or(1, usize::from);
+        CORES.store(cores, Relaxed);
     }
     match THREADS.get() {
-        0 => CORES.load(Relaxed),
-        cap => cap.min(CORES.load(Relaxed)),
+        0 => cores,
+        cap => cap.min(cores),
     }
 }
 
 /// A forked child may be given other cores.
 #[cfg(feature = "python")]
-pub fn around_fork() {
-    helpers::dismiss();
+pub fn after_fork() {
+    helpers::forget();
     CORES.store(0, Relaxed);
 }
 

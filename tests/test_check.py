@@ -45,6 +45,7 @@ def test_files_as_people_save_them(encoding, end, tmp_path):
         (b'{"messages": ["hi"]}', 'line 1: "messages" must be a list of objects'),
         (b'{"text": "\\ud83e"}', "line 1: .* surrogate"),
         (b'{"text": "a"}\r\n{"text": "caf\xe9"}', "line 2: byte 0xE9 is not valid UTF-8"),
+        pytest.param(b"[" * 200_000, "line 1: .* too deep", id="deep"),
         (b"\n \n", "no prompts"),
     ],
 )
@@ -52,6 +53,12 @@ def test_a_bad_file_gets_the_line_and_the_cause(data, message, tmp_path):
     (tmp_path / "a.jsonl").write_bytes(data)
     with pytest.raises(prompts.FileError, match=message):
         prompts.read(tmp_path / "a.jsonl")
+
+
+def test_the_text_parts_of_a_message_are_compared():
+    parts = [{"type": "image_url"}, {"type": "text", "text": "What is it?"}]
+    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": parts}, {"role": "assistant"}]
+    assert run._as_text(chat) == "Be brief.\nWhat is it?"
 
 
 def test_a_real_model_with_the_users_prompts(tmp_path, capsys):
@@ -75,7 +82,12 @@ def test_a_difference_fails_with_the_shortest_input(folder, monkeypatch, capsys)
 
 @pytest.mark.parametrize(
     ("model", "message"),
-    [("./nowhere", "no folder"), (".", "no tokenizer files"), ("tokpool/no-such-model", "cannot be reached")],
+    [
+        ("~nobody-at-all/" + "x" * 300, "no folder"),
+        (".", "no tokenizer files"),
+        ("tokpool/no-such-model", "cannot be reached"),
+    ],
+    ids=["missing", "empty", "offline"],
 )
 def test_a_model_that_cannot_be_loaded_gets_one_line(model, message, tmp_path):
     command, env = [sys.executable, "-m", "tokpool", "check", model], os.environ | {"HF_HUB_OFFLINE": "1"}

@@ -29,13 +29,23 @@ def test_a_copy_gives_the_same_ids_and_is_independent(name, clone):
     assert (len(twin) - 1, tok.pad_token) == (len(tok), reference.pad_token)
 
 
-def test_deep_copies_share_the_vocabulary_until_one_may_edit_it():
+def test_deep_copies_share_the_vocabulary_until_one_may_edit_it(tmp_path):
     _, tok = zoo.fresh_pair("qwen")
     twin, before = copy.deepcopy(tok), tok.encode(zoo.TEXT)
     assert twin._shared.snapshot.engine is tok._shared.snapshot.engine
     tok.backend_tokenizer.model.dropout = 1.0
+    twin.save_pretrained(tmp_path)
+    assert AutoTokenizer.from_pretrained(tmp_path).encode(zoo.TEXT) == before
     assert twin.backend_tokenizer.model.dropout is None
     assert twin.encode(zoo.TEXT) == before != tok.encode(zoo.TEXT)
+
+
+def test_what_a_user_sets_on_the_backend_is_copied():
+    _, tok = zoo.fresh_pair("qwen")
+    tok.backend_tokenizer.enable_truncation(5)
+    tok.backend_tokenizer.enable_padding(length=7)
+    for twin in (copy.deepcopy(tok), pickle.loads(pickle.dumps(tok))):
+        assert twin.backend_tokenizer.encode(zoo.TEXT).attention_mask == [1] * 5 + [0] * 2
 
 
 def test_shallow_copies_share_added_tokens_but_not_settings():

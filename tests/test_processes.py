@@ -59,15 +59,17 @@ print(set(statuses))
 
 
 @posix
-def test_helper_threads_end_by_themselves(run):
+def test_helper_threads_end_by_themselves_and_before_a_fork(run):
     code = """
 count = lambda: len(os.listdir("/proc/self/task"))
 time.sleep(0.5)
 before, _ = count(), tok(texts)
 time.sleep(0.5)
-print(count() - before, tok(texts)["input_ids"] == want)
+idle, same = count() - before, tok(texts)["input_ids"] == want
+os.waitpid(os.fork() or os._exit(0), 0)
+print(idle, same, count() <= before)
 """
-    assert run(code) == "0 True"
+    assert run(code) == "0 True True"
 
 
 def test_a_spawned_child_works(run):

@@ -38,10 +38,19 @@ def test_a_prompt_gives_context_but_no_text(name):
     assert "".join(pieces(tok, tok.encode("customs", add_special_tokens=False), prompt_ids=prompt)) == " customs"
 
 
-def test_a_character_split_by_the_prompts_end_comes_out_whole():
-    tok = zoo.pair("gpt2")[1]
-    ids = tok.encode("語")
-    assert pieces(tok, ids[1:], prompt_ids=ids[:1]) == ["語", ""]
+@pytest.mark.parametrize("name", ["gpt2", "whisper"])
+def test_only_a_character_that_the_prompts_end_splits_comes_out(name):
+    tok = zoo.pair(name)[1]
+    ids, broken, later = (tok.encode(text, add_special_tokens=False) for text in ("👩", "a \ufffd\ufffd", " b\ufffd"))
+    assert "".join(pieces(tok, ids[1:], prompt_ids=ids[:1])) == "👩"
+    assert "".join(pieces(tok, later, prompt_ids=broken)) == " b\ufffd"
+
+
+def test_skipped_tokens_do_not_push_the_context_out():
+    tok = zoo.pair("word suffix")[1]
+    first, second = (tok.encode(word, add_special_tokens=False) for word in ("two", "customs"))
+    prompt = first + [tok.pad_token_id] * 200
+    assert "".join(pieces(tok, second, prompt_ids=prompt, skip_special_tokens=True)) == " customs"
 
 
 def test_an_invalid_fallback_run_keeps_its_valid_start():

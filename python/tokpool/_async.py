@@ -3,7 +3,8 @@
 import asyncio
 import contextvars
 import functools
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sized
 from concurrent.futures import Executor
 from typing import Any
 
@@ -46,15 +47,20 @@ class AsyncTokenizer:
         return await self._run(self._tokenizer.batch_decode, self._decodes_briefly(args, kwargs), args, kwargs)
 
     def _encodes_briefly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        # Padding and overflow windows can make a large result from a small text.
+        # Padding and overflow windows can make a large result from a small text, and may be given by position.
         if kwargs.get("return_overflowing_tokens"):
             return _fits((args, kwargs), _INLINE // _GENERAL)
+        if len(args) > 3 or not _fits((args, kwargs), self._inline_encoding):
+            return False
+        if not kwargs.get("padding"):
+            return True
+        batches = (batch for batch in (*args, *kwargs.values()) if isinstance(batch, list | tuple))
+        rows = [row for batch in batches for row in batch]
+        longest = max((len(row) for row in rows if isinstance(row, Sized)), default=0)
         width = kwargs.get("pad_to_multiple_of") or 0
-        if kwargs.get("padding") == "max_length":
+        if kwargs["padding"] == "max_length":
             width = kwargs.get("max_length") or self._tokenizer.model_max_length
-        texts = args[0] if args else kwargs.get("text")
-        rows = len(texts) if isinstance(texts, list | tuple) else 1
-        return isinstance(width, int) and _fits((args, kwargs), self._inline_encoding - width * rows)
+        return isinstance(width, int) and (width + longest) * max(len(rows), 1) <= _INLINE
 
     def _decodes_briefly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         return _fits((args, kwargs), self._inline_decoding)
@@ -79,6 +85,8 @@ def _fits(arguments: Any, room: int) -> bool:
             room -= len(value)
             if room >= 0 and not (isinstance(value, list) and value and isinstance(value[0], int)):
                 waiting.extend(value.values() if isinstance(value, Mapping) else value)
-        elif hasattr(value, "shape"):
-            room -= functools.reduce(lambda size, side: size * side, value.shape, 1)
+        elif isinstance(shape := getattr(value, "shape", None), tuple):
+            room -= math.prod(shape)
+        elif isinstance(value, Sized):
+            room -= len(value)
     return room >= 0

@@ -137,12 +137,10 @@ class CallBackend:
         return self._shared.backend.get_added_tokens_decoder()
 
     def save(self, path: str, pretty: bool = True) -> None:
-        # What a user set on the real backend is saved too.
-        real = self._shared.backend
-        if real.truncation:
-            self._own.enable_truncation(**real.truncation)
-        if real.padding:
-            self._own.enable_padding(**real.padding)
+        _snapshot.apply_settings(self._own, _snapshot.read_settings(self._shared.backend))
+        # The model's owner may have edited it since.
+        if self._shared.borrowed and not self._snapshot.model_fault:
+            self._own.model = _snapshot.build_model(*self._snapshot.model_state())
         self.__getattr__("save")(path, pretty)
 
     def add_tokens(self, tokens: list[Any]) -> Any:

@@ -47,4 +47,4 @@ def _read_environment() -> None:
 
 _read_environment()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_native.around_fork, after_in_child=_native.around_fork)
+    os.register_at_fork(before=_native.before_fork, after_in_child=_native.after_fork)

@@ -35,7 +35,9 @@ def deep_copy_of_plain(tokenizer: Any, plain: Any) -> Any:
 
 def deep_copy(source: Any, memo: dict[int, Any]) -> Any:
     shared, snapshot, attributes = source._capture()
-    return _fill(_blank(type(source)), source, shared.backend, snapshot, attributes, memo)
+    tokenizer = _fill(_blank(type(source)), source, shared.backend, snapshot, attributes, memo)
+    _snapshot.apply_settings(tokenizer._peek(), _snapshot.read_settings(shared.backend))
+    return tokenizer
 
 
 def shallow_copy(source: Any) -> Any:
@@ -88,7 +90,7 @@ def _plain(cls: type, attributes: dict[str, Any]) -> Any:
 
 
 def get_state(tokenizer: Any) -> dict[str, Any]:
-    _, snapshot, attributes = tokenizer._capture()
+    shared, snapshot, attributes = tokenizer._capture()
     original, parts = tokenizer._original, dict(snapshot.parts)
     for name, part in parts.items():
         if not isinstance(part, bytes):
@@ -106,6 +108,7 @@ def get_state(tokenizer: Any) -> dict[str, Any]:
         "model": snapshot.model_state(),
         "parts": parts,
         "added": [tuple(token) for token in snapshot.added],
+        "settings": _snapshot.read_settings(shared.backend),
     }
 
 
@@ -124,3 +127,4 @@ def set_state(tokenizer: Any, state: dict[str, Any]) -> None:
     vars(tokenizer).update(vars(plain))
     _install(tokenizer, backend)
     adopt(tokenizer, plain)
+    _snapshot.apply_settings(backend, state.get("settings", {}))

@@ -41,7 +41,7 @@ class Shared:
         self.snapshot = snapshot
         self.epoch = Epoch()
         # Whether the backend's model belongs to another tokenizer, and so must not be edited.
-        self._borrowed = borrowed
+        self.borrowed = borrowed
         # (thread, time) of each hand-out that may still lead to an edit.
         self._loans: set[tuple[int, float]] = set()
         self._local = threading.local()
@@ -62,7 +62,7 @@ class Shared:
 
     def lend(self) -> Tokenizer:
         """The real backend, for someone who may edit it."""
-        if self._borrowed and not self._is_writer():
+        if self.borrowed and not self._is_writer():
             self._own_model()
         loan, last = (threading.get_ident(), time.monotonic()), getattr(self._local, "loan", None)
         self._local.loan = loan
@@ -106,16 +106,16 @@ class Shared:
 
     def refresh(self) -> None:
         """Read all of the backend again. Call it while writing."""
-        self.snapshot = self._read() if self._borrowed else _snapshot.read(self.backend)
+        self.snapshot = self._read() if self.borrowed else _snapshot.read(self.backend)
 
     def _read(self) -> Snapshot:
-        return _snapshot.read(self.backend, self.snapshot, trust_model=self._borrowed)
+        return _snapshot.read(self.backend, self.snapshot, trust_model=self.borrowed)
 
     def _settled(self) -> Snapshot:
         if self._loans:
             thread, expired = threading.get_ident(), time.monotonic() - EDIT_SECONDS
             over = [loan for loan in self._loans.copy() if loan[0] == thread or loan[1] < expired]
-            if not _snapshot.is_current(self.backend, self.snapshot, trust_model=self._borrowed):
+            if not _snapshot.is_current(self.backend, self.snapshot, trust_model=self.borrowed):
                 with WRITING:
                     self.snapshot = self._read()
                     self.epoch.advance()
@@ -124,10 +124,10 @@ class Shared:
 
     def _own_model(self) -> None:
         with WRITING:
-            if self._borrowed and not self.snapshot.model_fault:
+            if self.borrowed and not self.snapshot.model_fault:
                 self.backend.model = _snapshot.build_model(*self.snapshot.model_state())
                 self.snapshot = self.snapshot.with_model(self.backend.model)
-            self._borrowed = False
+            self.borrowed = False
 
 
 def _copied(attributes: dict[str, Any]) -> dict[str, Any]:

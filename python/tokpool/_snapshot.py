@@ -142,6 +142,16 @@ def build_backend(model: Any, parts: Mapping[str, Part], added: Iterable[Added])
     return backend
 
 
+def read_settings(backend: Tokenizer) -> dict[str, Any]:
+    """The truncation and padding that a user set on a real backend. Calls leave none there."""
+    return {name: given for name in ("truncation", "padding") if (given := getattr(backend, name))}
+
+
+def apply_settings(backend: Tokenizer, settings: Mapping[str, Any]) -> None:
+    for name, given in settings.items():
+        getattr(backend, f"enable_{name}")(**given)
+
+
 def add_tokens(backend: Tokenizer, added: Iterable[Added]) -> None:
     """Give the backend these tokens with these very ids, which a stand-in model dictates."""
     added, model = tuple(added), backend.model

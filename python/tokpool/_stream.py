@@ -22,9 +22,13 @@ class WindowStream:
         self._tokenizer, self._skip = tokenizer, skip_special_tokens
         self._skipped = set(tokenizer.all_special_ids) if skip_special_tokens else set()
         self._window: list[int] = []
-        self._text, self._sent = "", 0
-        for id in _native.checked_ids(prompt_ids)[-4 * _CONTEXT :]:
+        self._text, self._sent, self._unsure = "", 0, 0
+        ids = _native.checked_ids(prompt_ids)
+        context = [id for id, before in zip(ids, [-1, *ids], strict=False) if not {id, before} <= self._skipped]
+        for id in context[-4 * _CONTEXT :]:
             self._push(id)
+        # Replacement characters at the prompt's end. They go out only if later ids complete them.
+        self._unsure = len(self._text) - self._sent
 
     def step(self, id_or_ids: Any) -> str:
         """Takes one id or several, and returns the text that they complete, which may be ""."""
@@ -50,7 +54,9 @@ class WindowStream:
 
     def _take(self, end: int) -> str:
         new, self._sent = self._text[self._sent : end], max(self._sent, end)
-        return new
+        unchanged = min(self._unsure, len(new) - len(new.lstrip("\ufffd")))
+        self._unsure = self._unsure - unchanged if unchanged == len(new) else 0
+        return new[unchanged:]
 
     def _shorten(self) -> None:
         # Prefer a start that is not inside a character.

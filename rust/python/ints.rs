@@ -92,12 +92,11 @@ impl Ints {
 /// The build is `KNOWN`, and no other thread can be using the object's count.
 unsafe fn immortalize(object: *mut ffi::PyObject) {
     #[cfg(Py_GIL_DISABLED)]
-    // SAFETY: CPython documents that a count above `u32::MAX` makes an object immortal.
+    // SAFETY: the caller has the object to itself. No owner and a full local count mean immortal.
     unsafe {
-        unsafe extern "C" {
-            fn _Py_SetRefcnt(object: *mut ffi::PyObject, count: ffi::Py_ssize_t);
-        }
-        _Py_SetRefcnt(object, isize::MAX);
+        (*object).ob_tid = 0;
+        (*object).ob_ref_local = u32::MAX.into();
+        (*object).ob_ref_shared = 0.into();
     }
     #[cfg(not(Py_GIL_DISABLED))]
     // SAFETY: the count is an object's first word. From 3.12 on, bit 31 of it means immortal. 3.11

@@ -52,7 +52,7 @@ mod _native {
         rows::Rows,
         stream::DecodeStream,
     };
-    use crate::{Input, config, general, threads};
+    use crate::{Input, config, general, helpers, threads};
 
     #[pymodule_init]
     fn init(_module: &Bound<PyModule>) -> PyResult<()> {
@@ -83,8 +83,13 @@ mod _native {
     }
 
     #[pyfunction]
-    fn around_fork() {
-        threads::around_fork();
+    fn before_fork() {
+        helpers::dismiss();
+    }
+
+    #[pyfunction]
+    fn after_fork() {
+        threads::after_fork();
     }
 
     /// Each item as a list of one or two sequences, refused where the engine would refuse it.

@@ -46,10 +46,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _check(model: str, trust_remote_code: bool, own: Sequence[prompts.Prompt]) -> dict[str, Any]:
-    path = Path(model).expanduser()
-    if path.is_file():
+    path = Path(os.path.expanduser(model))
+    if os.path.isfile(path):
         raise CannotCheckError(f"{model} is a file; pass the folder that holds it")
-    if not path.is_dir() and (model.startswith((".", "~")) or path.is_absolute() or len(path.parts) > 2):
+    if not os.path.isdir(path) and (model.startswith((".", "~")) or path.is_absolute() or len(path.parts) > 2):
         raise CannotCheckError(f"there is no folder {model}")
     for name in ("TRANSFORMERS_VERBOSITY", "HF_HUB_VERBOSITY"):
         os.environ.setdefault(name, "error")
@@ -59,7 +59,7 @@ def _check(model: str, trust_remote_code: bool, own: Sequence[prompts.Prompt]) -
 
     def load() -> Any:
         try:
-            plain = _load.load_plain(str(path) if path.is_dir() else model, trust_remote_code=trust_remote_code)
+            plain = _load.load_plain(str(path) if os.path.isdir(path) else model, trust_remote_code=trust_remote_code)
         except Exception as error:
             raise CannotCheckError(f"cannot load {model}: {_cause(error, path)}") from None
         if not isinstance(plain, PreTrainedTokenizerFast):
@@ -77,7 +77,7 @@ def _cause(error: BaseException, path: Path) -> str:
     message = " ".join(str(error).split())
     if "trust_remote_code" in message:
         return "its tokenizer is the model's own code; pass --trust-remote-code if you trust it"
-    if path.is_dir():
+    if os.path.isdir(path):
         has_files = any(any(path.glob(pattern)) for pattern in ("tokenizer*", "vocab*", "*.model", "tekken*"))
         return message if has_files else "the folder has no tokenizer files"
     if "GatedRepo" in chain:

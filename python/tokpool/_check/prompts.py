@@ -120,6 +120,8 @@ def _record(line: str, place: str) -> Prompt:
         raise FileError(
             f"{place}: not JSON ({error.msg} at column {error.colno}); each line must be one object"
         ) from None
+    except (ValueError, RecursionError):
+        raise FileError(f"{place}: a number is too long, or the nesting too deep") from None
     key = next((key for key in _KEYS if record.get(key) is not None), None) if isinstance(record, dict) else None
     if key is None:
         raise FileError(f'{place}: expected an object with "text", "prompt" or "messages"')

@@ -99,7 +99,10 @@ def _within(texts: Iterable[str], chars: int) -> Iterable[str]:
 def _as_text(prompt: Prompt) -> str:
     if isinstance(prompt, str):
         return prompt
-    return "\n".join(message["content"] for message in prompt if isinstance(message.get("content"), str))
+    contents = (message.get("content") for message in prompt)
+    parts = (part for content in contents for part in (content if isinstance(content, list) else [content]))
+    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
+    return "\n".join(text for text in texts if isinstance(text, str))
 
 
 def _microseconds(tokenizer: Any, texts: Sequence[str]) -> float:
