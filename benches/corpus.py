@@ -58,7 +58,7 @@ def main() -> int:
             if job is on_ray:
                 ray.init(
                     address="local",
-                    num_cpus=3,
+                    num_cpus=2,
                     include_dashboard=False,
                     _node_ip_address="127.0.0.1",
                     log_to_driver=False,

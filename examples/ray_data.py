@@ -16,7 +16,7 @@ class Worker:
     """Ray makes one for each worker, so the tokenizer is loaded once there."""
 
     def __init__(self, model: str, load: Callable[[str], Any]) -> None:
-        tokpool.configure(threads=1)  # Ray gives each worker one core
+        tokpool.configure(threads=1)  # the workers already fill the cores
         self.tokenizer = load(model)
 
     def __call__(self, batch: Any) -> Any:
@@ -26,8 +26,9 @@ class Worker:
 
 def tokenize(rows: Any, model: str, workers: int = 2, load: Callable[[str], Any] = tokpool.from_pretrained) -> Any:
     pool = ray.data.ActorPoolStrategy(size=workers)
+    # Workers that reserved every core would leave none for reading and writing, and the job would stall.
     return rows.map_batches(
-        Worker, fn_constructor_args=(model, load), compute=pool, batch_format="pyarrow", batch_size=512
+        Worker, fn_constructor_args=(model, load), compute=pool, num_cpus=0.5, batch_format="pyarrow", batch_size=512
     )
 
 
