@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import ctypes
 import gc
 import random
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ import tokpool
 
 def memory_mb() -> float:
     gc.collect()
+    # Otherwise, heap that an earlier step freed would hide the next one's cost.
+    getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)(0)
     return float(psutil.Process().memory_info().rss / 2**20)
 
 

@@ -48,7 +48,9 @@ def serve(way: str, model: str, listener: socket.socket) -> None:
         return taken
 
     async def run() -> None:
-        server = asyncio.create_task(uvicorn.Server(uvicorn.Config(app, log_level="error")).serve([listener]))
+        # A blocked loop would otherwise take waiting clients for idle ones, and drop them.
+        config = uvicorn.Config(app, log_level="error", timeout_keep_alive=300)
+        server = asyncio.create_task(uvicorn.Server(config).serve([listener]))
         while not server.done():
             start = time.perf_counter()
             await asyncio.sleep(0.001)

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, Anchored, Input, Match, MatchKind, StartKind};
 use foldhash::HashSet;
+use memchr::memmem::Finder;
 use regex_syntax::is_word_character;
 
 use super::Verdict;
@@ -17,8 +18,13 @@ struct Rule {
     rstrip: bool,
 }
 
+const MOST_STARTS: usize = 3;
+
 pub struct Matcher {
     automaton: Option<AhoCorasick>,
+    /// The characters that patterns start with, if they are few. The automaton's own prefilter goes
+    /// by bytes, and for DeepSeek's tokens picks one that Chinese is full of.
+    starts: Vec<Finder<'static>>,
     rules: Vec<Rule>,
     /// Neighbours in some pattern, where the second is no letter or digit. `None` stands for the end
     /// of a pattern, and for the start of one that is `single_word`.
@@ -36,9 +42,38 @@ impl Matcher {
             let pairs = chars.clone().zip(chars.skip(1));
             edges.extend(pairs.filter(|(_, after)| !after.is_some_and(|c| c.is_ascii_alphanumeric())));
         }
-        let build = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&patterns);
+        let firsts = HashSet::from_iter(patterns.iter().filter_map(|pattern| pattern.chars().next()));
+        let few = firsts.len() <= MOST_STARTS;
+        let starts = firsts.iter().filter(|_| few).map(|c| Finder::new(&c.to_string()).into_owned()).collect();
+        let kind = if few { StartKind::Anchored } else { StartKind::Unanchored };
+        let build = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).start_kind(kind).build(&patterns);
         let automaton = (!patterns.is_empty()).then(build).transpose().map_err(|error| error.to_string())?;
-        Ok(Self { automaton, rules, edges })
+        Ok(Self { automaton, starts, rules, edges })
+    }
+
+    /// The leftmost, longest matches, none overlapping another.
+    #[inline]
+    fn matches<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Match> + 'a {
+        // Where each starting character occurs next, once it has been looked for.
+        let (mut at, mut next) = (0, [None; MOST_STARTS]);
+        std::iter::from_fn(move || {
+            let automaton = self.automaton.as_ref()?;
+            if self.starts.is_empty() {
+                return automaton.find(Input::new(text).range(at..)).inspect(|found| at = found.end());
+            }
+            loop {
+                let places = self.starts.iter().zip(&mut next).map(|(finder, next)| {
+                    let find = || finder.find(&text[at..]).map_or(text.len(), |offset| at + offset);
+                    *next.insert(next.filter(|&place| place >= at).unwrap_or_else(find))
+                });
+                let start = places.min().filter(|&start| start < text.len())?;
+                let found = automaton.find(Input::new(text).range(start..).anchored(Anchored::Yes));
+                at = found.map_or(start + 1, |found| found.end());
+                if found.is_some() {
+                    return found;
+                }
+            }
+        })
     }
 
     /// Whether a token could span a cut between two characters, or depend on what is across it.
@@ -58,7 +93,7 @@ impl Matcher {
         let mut done = 0;
         // Where the white space last skipped ends, so that a long run is read only once.
         let mut blank_until = 0;
-        for found in self.automaton.iter().flat_map(|automaton| automaton.find_iter(text)) {
+        for found in self.matches(text.as_bytes()) {
             let (rule, Range { mut start, mut end }) = (&self.rules[found.pattern()], found.range());
             let neighbours = || text[..start].chars().next_back().into_iter().chain(text[end..].chars().next());
             if (rule.special && split_special_tokens) || (rule.single_word && neighbours().any(is_word_character)) {
