@@ -5,7 +5,7 @@ import copy
 import ctypes
 import gc
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -21,16 +21,17 @@ def memory_mb() -> float:
     return float(psutil.Process().memory_info().rss / 2**20)
 
 
-def two_threads(tok: Any, texts: list[str]) -> str:
+def two_threads(tok: Any, make_texts: Callable[[], list[str]]) -> str:
     def lane(part: list[str]) -> None:
         for text in part:
             tok.encode(text)
 
-    def run(threads: int) -> None:
+    def run(threads: int) -> float:
+        texts = make_texts()
         with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(lane, [texts[start::threads] for start in range(threads)]))
+            return common.seconds(lambda: list(pool.map(lane, [texts[start::threads] for start in range(threads)])))
 
-    one, two = map(min, zip(*((common.seconds(run, 1), common.seconds(run, 2)) for _ in range(7)), strict=True))
+    one, two = map(min, zip(*((run(1), run(2)) for _ in range(15)), strict=True))
     return f"{one / two:.2f}× one thread"
 
 
@@ -46,10 +47,14 @@ def rows(model: str) -> Iterator[tuple[str, str]]:
     yield "Adding one token", f"{min(common.seconds(kept[1].add_tokens, [f'<{i}>']) for i in range(9)) * 1e3:.1f} ms"
     compared = min(common.seconds(lambda: tok.backend_tokenizer and tok.encode("a")) for _ in range(20))
     yield "The call after `backend_tokenizer` is read", f"{compared * 1e6:.0f} µs more"
-    ideographs = ["".join(chr(rng.randrange(0x4E00, 0x6000)) for _ in range(common.PROMPT_CHARS)) for _ in range(200)]
-    yield "Two threads, random Chinese prompts", two_threads(tok, ideographs)
-    yield "Two threads, English and code prompts", two_threads(tok, common.chunks(body) * 3)
-    yield "Two threads, 40 characters", two_threads(tok, common.chunks(body, 40))
+    ideographs = [chr(code) for code in range(0x4E00, 0x6000)]
+    texts: dict[str, Callable[[], list[str]]] = {
+        "random Chinese prompts": lambda: ["".join(rng.choices(ideographs, k=common.PROMPT_CHARS)) for _ in range(400)],
+        "English and code prompts": lambda: common.chunks(body) * 3,
+        "40 characters": lambda: common.chunks(body, 40),
+    }
+    for name, make_texts in texts.items():
+        yield f"Two threads, {name}", two_threads(tok, make_texts)
     for name, unit in {
         "one letter": "a",
         "spaces": " ",
