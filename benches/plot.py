@@ -27,7 +27,7 @@ def main() -> None:
     for index, (name, (colour, microseconds)) in enumerate(bars.items()):
         means = [statistics.geometric_mean(microseconds(row) for row in rows if row["load"] == load) for load in loads]
         drawn = axes.bar([at + (index - 1) * 0.29 for at in range(len(loads))], means, 0.27, label=name, color=colour)
-        axes.bar_label(drawn, [f"{mean:,.{int(mean < 10)}f}" for mean in means], fontsize=7)
+        axes.bar_label(drawn, [f"{mean:,.{int(mean < 10)}f}" for mean in means], fontsize=6.3)
     axes.set(yscale="log", ylim=(1, None), ylabel="µs a call (lower is better)", title=args.title)
     axes.set_xticks(range(len(loads)), loads)
     axes.spines[["top", "right"]].set_visible(False)
