@@ -9,7 +9,10 @@ use crate::{Snapshot, threads};
 
 /// The code points on which `agrees` fails, given a text with each of them in `context`.
 fn sweep(context: impl Fn(char) -> String + Sync, agrees: impl Fn(&str) -> bool + Sync) -> Vec<char> {
-    let chars = Vec::from_iter('\0'..=char::MAX);
+    // Unassigned and private-use planes are two thirds of the time.
+    let sample = std::env::var_os("SAMPLE_EMPTY_PLANES").is_some();
+    let wanted = |code: u32| !sample || matches!(code >> 16, 0..=3 | 14) || code.is_multiple_of(61);
+    let chars = Vec::from_iter(('\0'..=char::MAX).filter(|&c| wanted(c.into())));
     let blocks = Vec::from_iter(chars.chunks(64));
     let failures = threads::map(blocks.len(), usize::MAX, |index| {
         let all = agrees(&blocks[index].iter().map(|&c| context(c)).collect::<String>());

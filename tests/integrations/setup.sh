@@ -8,7 +8,7 @@ if [ ! -x "$dir/bin/python" ]; then
   micromamba create -q -y -p "$dir" -c conda-forge python=3.11 'pytorch=2.13.0=cpu_mkl*' 'torchvision=0.28.0=cpu*' pip
 fi
 "$dir/bin/python" -m pip install -q --root-user-action=ignore uv
-install() { UV_SYSTEM_CERTS=1 "$dir/bin/python" -m uv pip install -q --compile-bytecode -p "$dir/bin/python" "$@"; }
+install() { UV_SYSTEM_CERTS=1 "$dir/bin/python" -m uv pip install -q -p "$dir/bin/python" "$@"; }
 
 echo 'triton; sys_platform == "none"' > "$dir/without-triton.txt"
 install -r "$here/requirements.txt" --override "$dir/without-triton.txt"
