@@ -106,3 +106,24 @@ def test_a_tokenizer_is_freed_even_in_a_cycle():
     del tok
     gc.collect()
     assert alive() is None
+
+
+REMOTE_CODE = """
+from transformers import PreTrainedTokenizerFast
+
+class FerryTokenizer(PreTrainedTokenizerFast):
+    pier = 4
+"""
+
+
+@pytest.mark.parametrize("target", [".", "elsewhere"])
+def test_saving_remote_code_saves_the_models_own(target, tmp_path):
+    zoo.pair("qwen")[0].save_pretrained(tmp_path)
+    (tmp_path / "tokenization_ferry.py").write_text(REMOTE_CODE)
+    config, names = tmp_path / "tokenizer_config.json", {"AutoTokenizer": [None, "tokenization_ferry.FerryTokenizer"]}
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"tokenizer_class": "Ferry", "auto_map": names}))
+    AutoTokenizer.from_pretrained(tmp_path, trust_remote_code=True).save_pretrained(tmp_path / "plain")
+    tokpool.from_pretrained(tmp_path, trust_remote_code=True).save_pretrained(tmp_path / target)
+    want, got = ({f.name: f.read_bytes() for f in (tmp_path / n).glob("*.*")} for n in ("plain", target))
+    assert got == want
+    assert got["tokenization_ferry.py"] == REMOTE_CODE.encode()

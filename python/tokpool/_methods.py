@@ -89,6 +89,8 @@ def _wrapper(original: type, name: str, function: Method, stock: bool) -> Method
         return _look_up(function) if stock else _call(method)
     if name in _NATIVE:
         return _NATIVE[name](_call(method))
+    if name == "save_pretrained":
+        return _call(_as_the_models_class(method))
     if name == "_encode_plus":
         return _call(_accepting_empty_batch(method))
     if not _CHANGES.match(name) and (_CALLS.search(name) or (uses_backend and _READS.match(name))):
@@ -130,6 +132,18 @@ def _write(method: Method) -> Method:
             reraise(error)
 
     return under_lock
+
+
+def _as_the_models_class(method: Method) -> Method:
+    """transformers follows a class's `__module__` to find the remote code that it saves."""
+
+    def save(self: Any, *args: Any, **kwargs: Any) -> Any:
+        cls = type(self)
+        if "_original" in vars(cls):
+            self.__class__ = type(cls)(cls.__name__, (cls,), {"__module__": cls._original.__module__})
+        return method(self, *args, **kwargs)
+
+    return save
 
 
 def _accepting_empty_batch(method: Method) -> Method:
