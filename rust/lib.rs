@@ -4,30 +4,28 @@
 
 mod added;
 mod assemble;
-mod batch;
+mod bytes;
 pub mod config;
 mod decode;
+mod encode;
 mod error;
 mod fast;
 mod general;
-mod helpers;
 mod memory;
-mod pool;
+mod parallel;
 #[cfg(feature = "python")]
 mod python;
-mod sequence;
 mod snapshot;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 mod text;
-mod threads;
 mod vocabulary;
 
 pub use added::AddedSpec;
 pub use assemble::{Column, Run};
-pub use batch::{Batch, Item, Options};
 pub use decode::Stream;
+pub use encode::sequence::Input;
+pub use encode::{Batch, Item, Options};
 pub use error::{Error, Result};
-pub use sequence::Input;
 pub use snapshot::{Info, Parts, Snapshot};
 pub use text::Text;

@@ -7,7 +7,7 @@ use tokenizers::models::{bpe::BPE, unigram::Unigram, wordlevel::WordLevel, wordp
 use tokenizers::{Model, ModelWrapper};
 
 use crate::fast::{Alphabet, BpeSpec, Verdict, Words};
-use crate::{Error, Result, threads};
+use crate::{Error, Result, parallel};
 
 pub struct Vocabulary {
     pub model: ModelWrapper,
@@ -29,7 +29,7 @@ impl Vocabulary {
         let kind = serde_json::from_slice::<Tagged>(json)?.r#type;
         // Each path takes some 0.3 s to build for a large vocabulary, so they are built side by side.
         let (general, fast) = (OnceLock::new(), OnceLock::new());
-        threads::map(2, json.len() / 16, |which| match which {
+        parallel::map(2, json.len() / 16, |which| match which {
             0 => drop(general.set(general_model(&kind, json))),
             _ => drop(fast.set(fast_model(&kind, json, alphabet))),
         });

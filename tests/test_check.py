@@ -8,7 +8,7 @@ import sys
 import pytest
 import tokpool
 import zoo
-from tokpool._check import cli, prompts, run
+from tokpool._cli import cli, prompts, run
 
 LINES = ["Où est la gare?", "  indented\u2028line ", "语言"]
 RECORDS = [{"text": LINES[0]}, {"prompt": LINES[1], "id": 7}, {"messages": [{"role": "user", "content": LINES[2]}]}]

@@ -9,7 +9,7 @@ import zoo
 from hypothesis import given
 from hypothesis import strategies as st
 from same import alignments, assert_same, plain
-from tokpool._check import prompts
+from tokpool._cli import prompts
 
 PIECES = [*prompts._AWKWARD, *prompts._SENTENCES, *zoo.TEXT.split(), "<s>", "</s>", "<mask>", "[SEP]", "<|endoftext|>"]
 texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=6).map("".join)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import zoo
 from tokenizers import normalizers
-from tokpool._check import compare, prompts
+from tokpool._cli import compare, prompts
 
 
 @pytest.fixture(autouse=True)

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokenizers::{Encoding, truncate_encodings};
 
 use super::{Source, template::set_second_type, truncate};
-use crate::batch::Row;
 use crate::config::MAX_OVERFLOW_TOKENS;
+use crate::encode::Row;
+use crate::encode::sequence::Tokens;
 use crate::fast::Spelling;
-use crate::sequence::Tokens;
 use crate::{Batch, Input, Item, Options, Result, Snapshot, general};
 
 impl Snapshot {

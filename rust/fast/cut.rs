@@ -8,7 +8,7 @@ use tokenizers::TruncationDirection::{Left, Right};
 
 use super::Encoder;
 use super::split::Place;
-use crate::sequence::Enough;
+use crate::encode::sequence::Enough;
 use crate::{Result, Text};
 
 pub const SEPARATORS: [char; 6] = [' ', '\n', ',', '，', '。', '、'];

@@ -3,17 +3,12 @@
 //! Added tokens are found, the text between them is normalized and split into words, and each word
 //! is looked up in a cache or run through the model. Nothing tracks alignments.
 
-mod bytes;
 mod cache;
-mod char_map;
-mod chat_cache;
 mod cut;
-mod disguise;
 mod group;
 mod matcher;
 mod model;
 mod normalize;
-mod pattern;
 mod split;
 #[cfg(test)]
 mod sweeps;
@@ -25,10 +20,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::added::Added;
-use crate::pool::{Pool, Reusable};
+pub use crate::bytes::unspell;
+use crate::parallel::pool::{Pool, Reusable};
 use crate::vocabulary::Vocabulary;
-use crate::{Error, Result, Text, threads};
-pub use bytes::unspell;
+use crate::{Error, Result, Text, parallel};
 use matcher::Matcher;
 pub use model::BpeSpec;
 pub use normalize::Normalizer;
@@ -147,11 +142,11 @@ impl Encoder {
         let encode = |text, place, split: &mut _, model: &mut _, ids: &mut _| {
             self.splitter.split(text, place, split, |text, spans| self.words.encode(text, spans, model, ids));
         };
-        if text.len() < 2 * threads::EFFORT_PER_THREAD || threads::limit() == 1 {
+        if text.len() < 2 * parallel::EFFORT_PER_THREAD || parallel::limit() == 1 {
             return encode(text, place, split, model, ids);
         }
         let blocks = Vec::from_iter(self.splitter.blocks(text));
-        let results = threads::map(blocks.len(), text.len(), |index| {
+        let results = parallel::map(blocks.len(), text.len(), |index| {
             let (mut ids, place) =
                 (Vec::with_capacity(blocks[index].len() / 3), if index == 0 { place } else { Place::AfterCut });
             POOL.with(|Scratch { work, .. }| encode(blocks[index], place, &mut work.split, &mut work.model, &mut ids));

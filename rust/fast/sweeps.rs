@@ -5,7 +5,7 @@ use tokenizers::{OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer
 use super::split::Place;
 use super::{Alphabet, unspell};
 use crate::testing::PIPELINES;
-use crate::{Snapshot, threads};
+use crate::{Snapshot, parallel};
 
 /// The code points on which `agrees` fails, given a text with each of them in `context`.
 fn sweep(context: impl Fn(char) -> String + Sync, agrees: impl Fn(&str) -> bool + Sync) -> Vec<char> {
@@ -14,7 +14,7 @@ fn sweep(context: impl Fn(char) -> String + Sync, agrees: impl Fn(&str) -> bool 
     let wanted = |code: u32| !sample || matches!(code >> 16, 0..=3 | 14) || code.is_multiple_of(61);
     let chars = Vec::from_iter(('\0'..=char::MAX).filter(|&c| wanted(c.into())));
     let blocks = Vec::from_iter(chars.chunks(64));
-    let failures = threads::map(blocks.len(), usize::MAX, |index| {
+    let failures = parallel::map(blocks.len(), usize::MAX, |index| {
         let all = agrees(&blocks[index].iter().map(|&c| context(c)).collect::<String>());
         Vec::from_iter(blocks[index].iter().copied().filter(|&c| !all && !agrees(&context(c))))
     });

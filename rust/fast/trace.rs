@@ -2,9 +2,9 @@
 
 use tokenizers::{Encoding, Model, ModelWrapper};
 
-use super::bytes::starts_char;
 use super::split::Place;
 use super::{Encoder, Kind, POOL, Work};
+use crate::bytes::starts_char;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Spelling {

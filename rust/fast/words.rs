@@ -3,11 +3,11 @@
 use bitcannon::Span;
 use tokenizers::models::wordpiece::WordPiece as GeneralWordPiece;
 
-use super::cache::{self, WordCache};
-use super::chat_cache::ChatCache;
+use super::cache::chat::ChatCache;
 use super::model::{self, Bpe, BpeSpec, Computed, Model, Unigram, WordPiece};
 use super::{Alphabet, Verdict};
 use crate::config::CACHE_BYTES;
+use crate::fast::cache::word::{self as cache, WordCache};
 
 /// A small vocabulary has few words to remember, so it gets less than the whole budget.
 const CACHE_BYTES_PER_TOKEN: usize = 1024;

@@ -33,7 +33,7 @@ fn run<T: Send>(py: Python, effort: usize, work: impl FnOnce() -> Result<T> + Un
     if effort < BRIEF {
         return Ok(contain(work)?);
     }
-    crate::threads::read_environment();
+    crate::parallel::read_environment();
     Ok(py.detach(|| contain(work))?)
 }
 
@@ -52,7 +52,7 @@ mod _native {
         rows::Rows,
         stream::DecodeStream,
     };
-    use crate::{Input, config, general, helpers, threads};
+    use crate::{Input, config, general, parallel};
 
     #[pymodule_init]
     fn init(_module: &Bound<PyModule>) -> PyResult<()> {
@@ -73,8 +73,8 @@ mod _native {
 
     #[pyfunction]
     fn batch_threads() -> usize {
-        threads::read_environment();
-        threads::limit()
+        parallel::read_environment();
+        parallel::limit()
     }
 
     #[pyfunction]
@@ -84,12 +84,12 @@ mod _native {
 
     #[pyfunction]
     fn before_fork() {
-        helpers::dismiss();
+        parallel::helpers::dismiss();
     }
 
     #[pyfunction]
     fn after_fork() {
-        threads::after_fork();
+        parallel::after_fork();
     }
 
     /// Each item as a list of one or two sequences, refused where the engine would refuse it.

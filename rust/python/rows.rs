@@ -11,7 +11,7 @@ use pyo3::types::{PyBytes, PyList, PyTuple};
 use super::engine::Engine;
 use super::inputs::{self, Held};
 use super::{BRIEF, run};
-use crate::{Batch, Column, Item, Run, threads};
+use crate::{Batch, Column, Item, Run, parallel};
 
 #[pyclass(frozen, module = "tokpool._native")]
 pub struct Rows {
@@ -120,7 +120,7 @@ impl Rows {
         let (snapshot, items) = (&*self.engine.snapshot, inputs::borrow(py, &self.items)?);
         let effort = snapshot.effort(&items, BRIEF).saturating_mul(20);
         let state = |row: usize| Ok(serde_json::to_vec(&snapshot.encoding(&self.batch, row, &items[row])?)?);
-        let states: Vec<Vec<u8>> = run(py, effort, || threads::map(items.len(), effort, state).into_iter().collect())?;
+        let states: Vec<Vec<u8>> = run(py, effort, || parallel::map(items.len(), effort, state).into_iter().collect())?;
         Ok(states.into_iter().map(|state| PyBytes::new(py, &state)).collect())
     }
 

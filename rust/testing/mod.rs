@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use tokenizers::{AddedToken, Model, TruncationDirection};
 
+use crate::encode::sequence::Enough;
 use crate::fast::Spelling;
-use crate::sequence::Enough;
 use crate::{AddedSpec, Input, Snapshot, Stream, Text, general};
 pub use pipelines::PIPELINES;
 

@@ -5,7 +5,7 @@ use tokenizers::{Encoding, Token, TruncationDirection, TruncationParams, Truncat
 use super::pipelines::SAMPLE;
 use super::{PIPELINES, compare, compare_on};
 use crate::assemble::truncate;
-use crate::sequence::Enough;
+use crate::encode::sequence::Enough;
 use crate::{Input, Item, Snapshot, Text};
 
 fn shared(snapshot: &Snapshot) -> Arc<Snapshot> {

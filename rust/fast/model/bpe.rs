@@ -10,7 +10,7 @@ use super::joins::Joins;
 use super::merge::Lanes;
 use super::pairs::{NO_RANK, Pairs};
 use super::symbols::Symbols;
-use crate::fast::cache::{self, WordCache};
+use crate::fast::cache::word::{self as cache, WordCache};
 use crate::fast::split::{MARK, span};
 use crate::fast::{Alphabet, Verdict, unspell};
 

@@ -3,7 +3,7 @@
 //! Where none does, the two sides merge independently. The filters may claim a join that is not
 //! there, which only costs time, but never miss one.
 
-use crate::fast::bytes::starts_char;
+use crate::bytes::starts_char;
 use crate::fast::split::MARK;
 
 const FILTER_BITS: u32 = 20;

@@ -12,7 +12,7 @@ mod wordpiece;
 
 use bitcannon::Span;
 
-use super::cache::WordCache;
+use super::cache::word::WordCache;
 pub use bpe::{Bpe, BpeSpec};
 pub use unigram::Unigram;
 pub use wordpiece::WordPiece;

@@ -11,8 +11,8 @@ import psutil
 from tqdm import tqdm
 
 import tokpool
-from tokpool._check import compare, prompts
-from tokpool._check.prompts import Prompt
+from tokpool._cli import compare, prompts
+from tokpool._cli.prompts import Prompt
 
 # With these, a check ends within a minute however large the file is.
 COMPARE_SECONDS = 20

@@ -12,7 +12,7 @@ use unicode_normalization_alignments::char::canonical_combining_class;
 use unicode_normalization_alignments::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::normalize::finish;
+use super::finish;
 
 /// Planes 0 and 1 are remembered. Pages of the tables that no text touches cost no memory.
 const REMEMBERED: usize = 0x2_0000;

@@ -3,7 +3,7 @@
 use bitcannon::{Span, regexes};
 
 use super::disguise;
-use super::split::span;
+use super::span;
 
 #[derive(Clone, Copy, Debug, Hash, PartialEq)]
 pub enum Pattern {

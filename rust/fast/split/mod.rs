@@ -1,5 +1,8 @@
 //! Pre-tokenizers: normalized text to words.
 
+mod disguise;
+mod simd;
+
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
@@ -8,8 +11,8 @@ use serde_json::Value;
 use unicode_categories::UnicodeCategories;
 
 use super::normalize::{Normalizer, replace};
-use super::pattern::{self, Pattern};
 use super::{Verdict, Words};
+use simd::Pattern;
 
 /// SentencePiece's stand-in for a space.
 pub const MARK: char = '▁';
@@ -68,7 +71,7 @@ pub struct Splitter {
 pub struct Buffers {
     text: String,
     spans: Vec<Span>,
-    pattern: pattern::Buffers,
+    pattern: simd::Buffers,
 }
 
 impl Buffers {

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
 use crate::config::THREADS;
-use crate::helpers;
+
+pub mod helpers;
+pub mod pool;
 
 /// The `Snapshot::effort` that pays for waking one more thread: about 80 µs.
 pub const EFFORT_PER_THREAD: usize = 10_000;

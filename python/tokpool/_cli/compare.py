@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tokpool._check.prompts import Prompt
+from tokpool._cli.prompts import Prompt
 
 Call = Callable[[Any, Any], Any]
 

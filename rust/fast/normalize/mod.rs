@@ -1,9 +1,11 @@
 //! Normalizers as plain functions of a string.
 
+mod char_map;
+
 use tokenizers::NormalizerWrapper;
 
 use super::Verdict;
-use super::char_map::CharMap;
+use char_map::CharMap;
 
 enum Step {
     Chars(Box<CharMap>),

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use bitcannon::Span;
 use bytemuck::Zeroable;
 
-use super::model::Computed;
+use crate::fast::model::Computed;
 use crate::memory::{Table, prefetch};
 
 /// How many words ahead a slot is fetched from memory.

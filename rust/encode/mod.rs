@@ -1,5 +1,7 @@
 //! One call: every item encoded and truncated, and the batch's width settled.
 
+pub mod sequence;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -7,9 +9,9 @@ use tokenizers::{PaddingParams, PaddingStrategy, TruncationParams};
 
 use crate::assemble::truncate;
 use crate::config::MAX_PADDED_TOKENS;
+use crate::encode::sequence::{Enough, Input, Tokens};
 use crate::fast::Spelling;
-use crate::sequence::{Enough, Input, Tokens};
-use crate::{Error, Result, Snapshot, general, threads};
+use crate::{Error, Result, Snapshot, general, parallel};
 
 /// What transformers writes into the shared backend before each call.
 #[derive(Clone, Default)]
@@ -80,11 +82,11 @@ impl Snapshot {
         if let Some(truncation) = &options.truncation {
             truncate::check_stride(truncation, self.template.added(false))?;
         }
-        let effort = if items.len() > 1 { self.effort(items, 16 * threads::EFFORT_PER_THREAD) } else { 0 };
+        let effort = if items.len() > 1 { self.effort(items, 16 * parallel::EFFORT_PER_THREAD) } else { 0 };
         let short =
             |item: &Item<Input>| matches!(item, Item { first: Input::Text(text), second: None } if text.len() <= SHORT);
         let size = if self.fast.is_ok() && !options.offsets && items.iter().all(short) { GROUP } else { 1 };
-        let groups = threads::map(items.len().div_ceil(size), effort, |group| {
+        let groups = parallel::map(items.len().div_ceil(size), effort, |group| {
             let (first, items) = (group * size, &items[group * size..items.len().min((group + 1) * size)]);
             let mut ready = self.grouped(items, &options).into_iter().flatten();
             let mut rows = Vec::with_capacity(items.len());

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tokpool import _load
-from tokpool._check import prompts
+from tokpool._cli import prompts
 
 
 class CannotCheckError(Exception):
@@ -55,7 +55,7 @@ def _check(model: str, trust_remote_code: bool, own: Sequence[prompts.Prompt]) -
         os.environ.setdefault(name, "error")
     from transformers import AutoTokenizer, PreTrainedTokenizerFast  # noqa: F401  (not to be counted as loading)
 
-    from tokpool._check.run import check
+    from tokpool._cli.run import check
 
     def load() -> Any:
         try:

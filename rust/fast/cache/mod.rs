@@ -1,0 +1,4 @@
+//! What is remembered between calls: the ids of words, and of whole chat turns.
+
+pub mod chat;
+pub mod word;
