@@ -27,3 +27,18 @@ pub fn unspell(token: &str) -> Option<Vec<u8>> {
 pub fn starts_char(byte: u8) -> bool {
     byte & 0xc0 != 0x80
 }
+
+/// The character that spells a byte.
+pub fn spell(byte: u8) -> char {
+    const CHAR_OF: [char; 256] = {
+        let (mut table, mut code) = (['\0'; 256], 0);
+        while code < BYTE_OF.len() {
+            if let Some(byte) = BYTE_OF[code] {
+                table[byte as usize] = char::from_u32(code as u32).unwrap();
+            }
+            code += 1;
+        }
+        table
+    };
+    CHAR_OF[usize::from(byte)]
+}

@@ -1,51 +1,80 @@
 //! The general path: the tokenizers crate's own steps, through shared references only.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Arc;
 
 use tokenizers::models::wordlevel::WordLevel;
 use tokenizers::normalizers::ByteLevel as ByteNormalizer;
 use tokenizers::pre_tokenizers::{byte_level::ByteLevel, whitespace::Whitespace};
-use tokenizers::{AddedToken, AddedVocabulary, Decoder, Encoding, Model, OffsetType, PreTokenizer};
-use tokenizers::{TruncationDirection, TruncationParams, TruncationStrategy};
+use tokenizers::{AddedToken, AddedVocabulary, Decoder, Encoding, Model, ModelWrapper, NormalizerWrapper};
+use tokenizers::{OffsetReferential, OffsetType, PreTokenizer, PreTokenizerWrapper};
 
 use crate::error::{Result, contain};
-use crate::snapshot::Snapshot;
+use crate::lexicon::Lexicon;
+use crate::memory;
+use crate::tokens::Aligned;
+use crate::vocabulary::Vocabulary;
 
-/// Whether the installed tokenizers package stops at the first word past `max_length`, as 0.23.2 does.
-/// That changes overflow windows, word ids and how a pair is cut, so we must stop there too.
-pub static PACKAGE_STOPS: AtomicBool = AtomicBool::new(false);
+/// The most that the crate was seen to need for a byte of text.
+const BYTES_PER_BYTE: usize = 500;
 
-/// After how many tokens the package stops, and at which end.
-pub type Stop = (usize, TruncationDirection);
-
-/// Where the package stops in the first or the second sequence.
-pub fn stop(truncation: Option<&TruncationParams>, which: usize) -> Option<Stop> {
-    let params = truncation.filter(|_| PACKAGE_STOPS.load(Relaxed))?;
-    (which == 1 || params.strategy != TruncationStrategy::OnlySecond).then_some((params.max_length, params.direction))
+pub struct General {
+    lexicon: Arc<Lexicon>,
+    pub model: Arc<ModelWrapper>,
+    pub normalizer: Option<NormalizerWrapper>,
+    pub pre_tokenizer: Option<PreTokenizerWrapper>,
+    /// Without and with `split_special_tokens`.
+    added: [AddedVocabulary; 2],
 }
 
-/// Encodes one text, or the pre-split word number `word`.
-pub fn encode(
-    snapshot: &Snapshot,
-    text: &str,
-    word: Option<u32>,
-    split_special_tokens: bool,
-    stop: Option<Stop>,
-) -> Result<Encoding> {
-    contain(|| {
-        let added = snapshot.added.general(split_special_tokens);
-        let mut pieces = added.extract_and_normalize(snapshot.normalizer.general.as_ref(), text);
-        if let Some(pre_tokenizer) = &*snapshot.pre_tokenizer {
-            pre_tokenizer.pre_tokenize(&mut pieces)?;
+impl General {
+    /// The two steps are given as JSON.
+    pub fn new(
+        lexicon: Arc<Lexicon>,
+        model: Arc<ModelWrapper>,
+        normalizer: &[u8],
+        pre_tokenizer: &[u8],
+    ) -> Result<Self> {
+        let normalizer: Option<NormalizerWrapper> = serde_json::from_slice(normalizer)?;
+        // The crate takes a token's id from the model if it is there, so a stand-in dictates them.
+        let ids = lexicon.added.iter().map(|added| (added.token.content.clone(), added.id));
+        let stand_in = WordLevel::builder().vocab(ids.collect()).build()?;
+        let tokens = lexicon.matchable(false).chain(lexicon.matchable(true)).map(|added| added.token.clone());
+        let mut matching = AddedVocabulary::new();
+        matching.add_tokens(tokens, &stand_in, normalizer.as_ref())?;
+        let mut splitting = matching.clone();
+        splitting.set_encode_special_tokens(true);
+        let pre_tokenizer = serde_json::from_slice(pre_tokenizer)?;
+        Ok(Self { lexicon, model, normalizer, pre_tokenizer, added: [matching, splitting] })
+    }
+
+    /// Appends the tokens of `text`.
+    pub fn encode(&self, text: &str, split_special_tokens: bool, out: &mut Aligned) -> Result<()> {
+        contain(|| {
+            memory::claim(text.len(), BYTES_PER_BYTE);
+            let added = &self.added[usize::from(split_special_tokens)];
+            let mut words = added.extract_and_normalize(self.normalizer.as_ref(), text);
+            if let Some(pre_tokenizer) = &self.pre_tokenizer {
+                pre_tokenizer.pre_tokenize(&mut words)?;
+            }
+            let splits = words.get_splits(OffsetReferential::Normalized, OffsetType::None).into_iter().zip(0..);
+            out.added_words.extend(splits.filter(|((_, _, tokens), _)| tokens.is_some()).map(|(_, word)| word));
+            words.tokenize(|word| self.model.tokenize(word.get()))?;
+            append(&words.into_encoding(None, 0, OffsetType::Char)?, &self.lexicon.vocabulary, out);
+            Ok(())
+        })
+    }
+}
+
+/// Appends the tokens of one text as the crate or its Python package encoded it.
+pub fn append(encoding: &Encoding, vocabulary: &Vocabulary, out: &mut Aligned) {
+    for (&id, token) in encoding.get_ids().iter().zip(encoding.get_tokens()) {
+        if vocabulary.token(id) != Some(token) {
+            out.spellings.push((out.ids.len(), token.as_str().into()));
         }
-        snapshot.vocabulary.model.tokenize_in_pretokenized(&mut pieces, stop)?;
-        Ok(pieces.into_encoding(word, 0, OffsetType::Char)?)
-    })
-}
-
-pub fn decode(snapshot: &Snapshot, ids: &[u32], skip_special_tokens: bool) -> Result<String> {
-    let tokens = ids.iter().filter_map(|&id| snapshot.id_to_token(id));
-    snapshot.decoding.join(tokens.filter(|token| !(skip_special_tokens && snapshot.added.is_special(token))).collect())
+        out.ids.push(id);
+    }
+    out.offsets.extend(encoding.get_offsets().iter().map(|&(start, end)| (start as u32, end as u32)));
+    out.words.extend(encoding.get_word_ids().iter().map(|word| word.unwrap_or_default()));
 }
 
 /// Keeps the crate away from rayon, and fills its lazy statics now: a child forked while another

@@ -1,28 +1,68 @@
-//! Memory for large tables that are read at random.
+//! Memory: asking before a large allocation, and large tables that are read at random.
 
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 
 use bytemuck::Zeroable;
 
+use crate::error::Error;
+
+/// A process that cannot get this much has ended anyway.
+const TRIFLE: usize = 1 << 22;
+
+/// Throws unless `count` things of `size` bytes could be allocated now. Rust aborts when an allocation
+/// fails, so work whose size a caller decides asks first. The pages are never touched.
+#[inline]
+pub fn claim(count: usize, size: usize) {
+    let bytes = count.saturating_mul(size);
+    if bytes > TRIFLE {
+        let mut probe = Vec::<u8>::new();
+        reserve(&mut probe, bytes);
+        std::hint::black_box(&probe);
+    }
+}
+
+/// `Vec::reserve` that throws.
+#[inline]
+pub fn reserve<T>(values: &mut Vec<T>, more: usize) {
+    if values.try_reserve(more).is_err() {
+        exhausted(more.saturating_mul(size_of::<T>()));
+    }
+}
+
+/// `String::push_str` that throws.
+#[inline]
+pub fn append(text: &mut String, more: &str) {
+    if text.try_reserve(more.len()).is_err() {
+        exhausted(text.len() + more.len());
+    }
+    text.push_str(more);
+}
+
+#[cold]
+fn exhausted(bytes: usize) -> ! {
+    Error::Memory(format!("there is no memory for the {} MB more that this call needs", bytes.div_ceil(1 << 20)))
+        .throw()
+}
+
 const HUGE_PAGE: usize = 2 << 20;
 
 /// A zeroed slice, in huge pages where Linux grants them. That spares look-ups some TLB misses,
 /// which is worth about 5% of a prompt.
-pub struct Table<T> {
+pub struct HugeSlice<T> {
     slice: NonNull<[T]>,
     layout: Layout,
 }
 
-// SAFETY: a `Table` owns its elements, like a `Box`.
-unsafe impl<T: Send> Send for Table<T> {}
+// SAFETY: a `HugeSlice` owns its elements, like a `Box`.
+unsafe impl<T: Send> Send for HugeSlice<T> {}
 // SAFETY: as above.
-unsafe impl<T: Sync> Sync for Table<T> {}
+unsafe impl<T: Sync> Sync for HugeSlice<T> {}
 
-impl<T: Zeroable> Table<T> {
+impl<T: Zeroable> HugeSlice<T> {
     pub fn zeroed(len: usize) -> Self {
         let exact = Layout::array::<T>(len.max(1)).expect("the size is bounded by the caller");
-        let huge = cfg!(target_os = "linux") && exact.size() >= HUGE_PAGE / 2;
+        let huge = cfg!(target_os = "linux") && exact.size() >= HUGE_PAGE / 2 && !cfg!(tokpool_without = "huge_pages");
         let layout = if huge { exact.align_to(HUGE_PAGE).expect("a power of two").pad_to_align() } else { exact };
         assert!(layout.size() > 0 && !std::mem::needs_drop::<T>());
         // SAFETY: the layout is not empty, the advice and the zeroing stay inside the allocation, and
@@ -40,7 +80,7 @@ impl<T: Zeroable> Table<T> {
     }
 }
 
-impl<T> std::ops::Deref for Table<T> {
+impl<T> std::ops::Deref for HugeSlice<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
@@ -49,14 +89,14 @@ impl<T> std::ops::Deref for Table<T> {
     }
 }
 
-impl<T> std::ops::DerefMut for Table<T> {
+impl<T> std::ops::DerefMut for HugeSlice<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as above, and `&mut self` makes this the only reference.
         unsafe { self.slice.as_mut() }
     }
 }
 
-impl<T> Drop for Table<T> {
+impl<T> Drop for HugeSlice<T> {
     fn drop(&mut self) {
         // SAFETY: allocated in `zeroed` with this layout.
         unsafe { alloc::dealloc(self.slice.as_ptr().cast(), self.layout) }

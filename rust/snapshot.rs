@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokenizers::{Model, NormalizerWrapper, PreTokenizerWrapper};
 
-use crate::added::{Added, AddedSpec};
 use crate::assemble::Template;
 use crate::decode::Decoding;
 use crate::error::{Result, contain};
-use crate::fast::{self, Alphabet, Verdict};
+use crate::fast::{Alphabet, Encoder, Normalizer, Splitter, Verdict, Words};
+use crate::general::{self, General};
+use crate::lexicon::{Added, Lexicon};
+use crate::memory;
 use crate::vocabulary::Vocabulary;
-use crate::{general, memory};
 
 /// The JSON of each step around the model, or `null`.
 #[derive(Clone)]
@@ -23,109 +23,127 @@ pub struct Parts {
     pub decoder: Arc<[u8]>,
 }
 
-pub(crate) struct Normalizing {
-    pub general: Option<NormalizerWrapper>,
-    pub fast: Verdict<Arc<fast::Normalizer>>,
+/// What a change does to the added tokens. Their patterns are filled in here.
+pub enum Additions {
+    More(Vec<Added>),
+    All(Vec<Added>),
 }
 
 pub struct Snapshot {
     pub parts: Parts,
-    pub(crate) vocabulary: Arc<Vocabulary>,
-    pub(crate) normalizer: Arc<Normalizing>,
-    pub(crate) added: Arc<Added>,
-    pub(crate) pre_tokenizer: Arc<Option<PreTokenizerWrapper>>,
-    pub(crate) fast: Arc<Verdict<fast::Encoder>>,
-    pub(crate) template: Arc<Template>,
-    pub(crate) decoding: Arc<Decoding>,
+    pub lexicon: Arc<Lexicon>,
+    pub template: Arc<Template>,
+    pub decoding: Arc<Decoding>,
+    /// The fast path, or why the pipeline cannot have it.
+    pub(crate) fast: Verdict<Arc<Encoder>>,
+    /// Built only if some call needs it, since it takes more time and memory than all the rest.
+    pub(crate) general: Option<Arc<General>>,
+    normalizer: Arc<Normalizer>,
+    alphabet: Alphabet,
+    words: Verdict<Arc<Words>>,
 }
 
 pub struct Info {
     /// What the fast path runs, or why it is not taken.
     pub fast: Verdict<String>,
-    pub decodes_by_table: bool,
     pub word_cache_bytes: usize,
     pub chat_cache_bytes: usize,
     pub chat_cache_capacity: usize,
 }
 
-const _: fn() = || {
-    fn shareable<T: Send + Sync>() {}
-    shareable::<Snapshot>();
-};
-
 impl Snapshot {
-    pub fn new(model: &[u8], parts: Parts, added: Vec<AddedSpec>) -> Result<Self> {
+    pub fn new(model: &[u8], parts: Parts, added: Vec<Added>) -> Result<Self> {
         contain(|| {
             general::prepare();
-            let vocabulary = Vocabulary::new(model, Alphabet::of(&parse(&parts.pre_tokenizer)?))?;
-            Self::build(Arc::new(vocabulary), parts, Some(added), None).inspect(|_| memory::release_freed())
+            let lexicon = Arc::new(Lexicon::new(Arc::new(Vocabulary::new(model)?)));
+            Self::build(&lexicon, parts, Additions::All(added), None).inspect(|_| memory::release_freed())
         })
     }
 
-    /// This snapshot with other parts and, if given, other added tokens. A part whose `Arc` is this
-    /// snapshot's own is not read again.
-    pub fn changed(&self, parts: Parts, added: Option<Vec<AddedSpec>>) -> Result<Self> {
-        contain(|| Self::build(self.vocabulary.clone(), parts, added, Some(self)))
+    /// A part whose `Arc` is this snapshot's own is not read again.
+    pub fn changed(&self, parts: Parts, additions: Additions) -> Result<Self> {
+        contain(|| Self::build(&self.lexicon, parts, additions, Some(self)))
     }
 
-    fn build(
-        vocabulary: Arc<Vocabulary>,
-        parts: Parts,
-        specs: Option<Vec<AddedSpec>>,
-        old: Option<&Self>,
-    ) -> Result<Self> {
+    fn build(lexicon: &Arc<Lexicon>, parts: Parts, additions: Additions, old: Option<&Self>) -> Result<Self> {
         let same = |part: fn(&Parts) -> &Arc<[u8]>| old.filter(|old| Arc::ptr_eq(part(&old.parts), part(&parts)));
-        let normalizer = reuse(same(|parts| &parts.normalizer).map(|old| &old.normalizer), || {
-            let general: Option<NormalizerWrapper> = parse(&parts.normalizer)?;
-            Ok(Normalizing { fast: fast::Normalizer::new(general.as_ref()).map(Arc::new), general })
-        })?;
-        let same_added = same(|parts| &parts.normalizer).filter(|_| specs.is_none());
-        let added = reuse(same_added.map(|old| &old.added), || {
-            let specs = specs.or_else(|| Some(old?.added.specs.clone())).unwrap_or_default();
-            Added::new(specs, normalizer.general.as_ref())
-        })?;
-        let same_split = same(|parts| &parts.pre_tokenizer);
-        let pre_tokenizer = reuse(same_split.map(|old| &old.pre_tokenizer), || parse(&parts.pre_tokenizer))?;
-        let fast = reuse(same_added.and(same_split).map(|old| &old.fast), || {
-            let shape: Value = parse(&parts.pre_tokenizer)?;
-            Ok(fast::Encoder::new(&vocabulary, &normalizer.fast, &shape, &added))
-        })?;
-        let template = reuse(same(|parts| &parts.post_processor).map(|old| &old.template), || {
-            Ok(Template::new(parse(&parts.post_processor)?))
-        })?;
-        let same_decoder = same(|parts| &parts.decoder).map(|old| &old.decoding);
-        let decoding = reuse(same_decoder.filter(|_| same_added.is_some()), || match same_decoder {
-            Some(decoding) => decoding.with_added(&vocabulary, &added),
-            None => Decoding::new(parse(&parts.decoder)?, &vocabulary, &added),
-        })?;
-        Ok(Self { parts, vocabulary, normalizer, added, pre_tokenizer, fast, template, decoding })
+        let (same_normalizer, same_splitter) = (same(|parts| &parts.normalizer), same(|parts| &parts.pre_tokenizer));
+        let normalizer = match same_normalizer {
+            Some(old) => old.normalizer.clone(),
+            None => Arc::new(Normalizer::new(&parse(&parts.normalizer)?)?),
+        };
+        let lexicon = extended(lexicon, additions, &normalizer, same_normalizer.is_none());
+        let same_text = same_normalizer.and(same_splitter);
+        let pre_tokenizer: Value = if same_text.is_some() { Value::Null } else { parse(&parts.pre_tokenizer)? };
+        let alphabet = same_text.map_or_else(|| Alphabet::of(&pre_tokenizer), |old| old.alphabet);
+        let words = match old {
+            Some(old) if old.alphabet == alphabet => old.words.clone(),
+            _ => Words::new(&lexicon.vocabulary, alphabet).map(Arc::new),
+        };
+        let unchanged = same_text.filter(|old| Arc::ptr_eq(&old.lexicon, &lexicon));
+        let fast = match (unchanged, same_text) {
+            (Some(old), _) => old.fast.clone(),
+            (None, Some(old)) => old.fast.clone().and_then(|fast| fast.with_tokens(&lexicon)).map(Arc::new),
+            (None, None) => words.clone().and_then(|words| {
+                let splitter = Splitter::new(&pre_tokenizer, &normalizer, &words)?;
+                Encoder::new(normalizer.clone(), splitter, words, &lexicon).map(Arc::new)
+            }),
+        };
+        let general = match unchanged {
+            Some(old) => old.general.clone(),
+            None => Some(Arc::new(general_path(&lexicon, &parts, old)?)),
+        };
+        let template = match same(|parts| &parts.post_processor) {
+            Some(old) => old.template.clone(),
+            None => Arc::new(Template::new(parse(&parts.post_processor)?)),
+        };
+        let decoding = match same(|parts| &parts.decoder) {
+            Some(old) if Arc::ptr_eq(&old.lexicon, &lexicon) => old.decoding.clone(),
+            Some(old) => Arc::new(old.decoding.with_tokens(lexicon.clone())?),
+            None => Arc::new(Decoding::new(parse(&parts.decoder)?, lexicon.clone())?),
+        };
+        Ok(Self { parts, lexicon, template, decoding, fast, general, normalizer, alphabet, words })
     }
 
     pub fn info(&self) -> Info {
-        let fast = self.fast.as_ref().as_ref();
-        let caches = |size: fn(&fast::Words) -> usize| self.vocabulary.words.as_deref().map_or(0, size);
+        let caches = |size: fn(&Words) -> usize| self.words.as_deref().map_or(0, size);
         Info {
-            fast: fast.map(fast::Encoder::describe).map_err(String::clone),
-            decodes_by_table: self.decoding.has_table(),
+            fast: self.fast.as_deref().map(Encoder::describe).map_err(String::clone),
             word_cache_bytes: caches(|words| words.cache.bytes()),
             chat_cache_bytes: caches(|words| words.turns.bytes()),
             chat_cache_capacity: caches(|words| words.turns.capacity),
         }
     }
+}
 
-    pub fn token_to_id(&self, token: &str) -> Option<u32> {
-        self.added.id(token).or_else(|| self.vocabulary.model.token_to_id(token))
+fn extended(lexicon: &Arc<Lexicon>, additions: Additions, normalizer: &Normalizer, renormalize: bool) -> Arc<Lexicon> {
+    let patterned = |added: Added| {
+        let content = &added.token.content;
+        Added {
+            pattern: if added.token.normalized { normalizer.normalized(content) } else { content.clone() },
+            ..added
+        }
+    };
+    let bare = || Lexicon::new(lexicon.vocabulary.clone());
+    match additions {
+        Additions::All(all) => Arc::new(bare().with(all.into_iter().map(patterned))),
+        Additions::More(more) if renormalize => {
+            let earlier = lexicon.added.iter().map(|added| Added::clone(added));
+            Arc::new(bare().with(earlier.chain(more).map(patterned)))
+        }
+        Additions::More(more) if more.is_empty() => lexicon.clone(),
+        Additions::More(more) => Arc::new(lexicon.with(more.into_iter().map(patterned))),
     }
+}
 
-    pub fn id_to_token(&self, id: u32) -> Option<String> {
-        self.added.get(id).map(|spec| spec.shown.clone()).or_else(|| self.vocabulary.model.id_to_token(id))
-    }
+fn general_path(lexicon: &Arc<Lexicon>, parts: &Parts, old: Option<&Snapshot>) -> Result<General> {
+    let model = match old.and_then(|old| old.general.as_ref()) {
+        Some(general) => general.model.clone(),
+        None => Arc::new(lexicon.vocabulary.to_model()?),
+    };
+    General::new(lexicon.clone(), model, &parts.normalizer, &parts.pre_tokenizer)
 }
 
 fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     Ok(serde_json::from_slice(json)?)
-}
-
-fn reuse<T>(old: Option<&Arc<T>>, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-    old.map_or_else(|| make().map(Arc::new), |old| Ok(old.clone()))
 }

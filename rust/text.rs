@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::memory;
 
 /// One code point a unit, in the narrowest of three widths. The wide ones may hold surrogates.
 #[derive(Clone, Copy)]
@@ -95,6 +96,7 @@ where
 {
     let room = units.len() * (size_of::<U>() + 1).min(4) + 4;
     if buffer.len() < room {
+        memory::claim(room, 1);
         *buffer = vec![0; room];
     }
     let out = buffer.as_mut_slice();

@@ -1,82 +1,202 @@
-//! The model: the large part of a tokenizer, which every snapshot and copy of it shares.
+//! The model as data: the large part of a tokenizer, which every snapshot and copy of it shares.
+//!
+//! The crate's models keep two hash maps of `String`s, at five times the memory and the load time.
 
-use std::sync::{Arc, OnceLock};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 
-use serde::Deserialize;
-use tokenizers::models::{bpe::BPE, unigram::Unigram, wordlevel::WordLevel, wordpiece::WordPiece};
-use tokenizers::{Model, ModelWrapper};
+use hashbrown::HashTable;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Map, Value};
 
-use crate::fast::{Alphabet, BpeSpec, Verdict, Words};
-use crate::{Error, Result, parallel};
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+pub enum Kind {
+    #[serde(rename = "BPE")]
+    Bpe,
+    WordPiece,
+    WordLevel,
+    Unigram,
+}
 
 pub struct Vocabulary {
-    pub model: ModelWrapper,
-    /// One past the largest id. Ids may have gaps.
-    pub id_limit: usize,
+    pub kind: Kind,
+    /// The rest of the model's JSON, such as `unk_token`.
+    pub settings: Value,
+    /// BPE's, by rank.
+    pub merges: Vec<[u32; 2]>,
+    /// Unigram's, by id.
+    pub scores: Vec<f64>,
     /// Ids whose token has a later id too, which only a Unigram list can hold.
     pub aliases: Vec<u32>,
-    pub words: Verdict<Arc<Words>>,
+    /// All tokens in order of id, and where each starts.
+    text: String,
+    starts: Vec<u32>,
+    /// Each token's id, unless that is always its position.
+    gapped_ids: Option<Vec<u32>>,
+    positions: HashTable<u32>,
+    hasher: foldhash::fast::RandomState,
 }
+
+/// A string that is copied only if its JSON has escapes.
+#[derive(Deserialize, Eq, Hash, PartialEq)]
+struct Spelled<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl Vocabulary {
-    /// Reads a model's JSON. The crate's `ModelWrapper` would parse it into a tree first, at
-    /// several times the cost.
-    pub fn new(json: &[u8], alphabet: Alphabet) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Tagged {
-            r#type: String,
+    pub fn new(json: &[u8]) -> Result<Self> {
+        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_slice(json)?;
+        let mut take = |name| fields.remove(name).map_or("[]", RawValue::get);
+        let (kind, vocab, merges) = (serde_json::from_str(take("type"))?, take("vocab"), take("merges"));
+        let (mut tokens, mut scores) = (Vec::new(), Vec::new());
+        if kind == Kind::Unigram {
+            let entries: Vec<(Spelled, f64)> = serde_json::from_str(vocab)?;
+            (tokens, scores) = entries.into_iter().zip(0..).map(|((token, score), id)| ((token, id), score)).unzip();
+        } else {
+            tokens.extend(serde_json::from_str::<foldhash::HashMap<Spelled, u32>>(vocab)?);
+            tokens.sort_unstable_by_key(|&(_, id)| id);
         }
-        let kind = serde_json::from_slice::<Tagged>(json)?.r#type;
-        // Each path takes some 0.3 s to build for a large vocabulary, so they are built side by side.
-        let (general, fast) = (OnceLock::new(), OnceLock::new());
-        parallel::map(2, json.len() / 16, |which| match which {
-            0 => drop(general.set(general_model(&kind, json))),
-            _ => drop(fast.set(fast_model(&kind, json, alphabet))),
-        });
-        let (model, words) = general.into_inner().zip(fast.into_inner()).expect("both were built");
-        let (model, id_limit) = model?;
-        let is_alias = |&id: &u32| model.id_to_token(id).and_then(|token| model.token_to_id(&token)) != Some(id);
-        let aliases = if kind == "Unigram" { (0..id_limit as u32).filter(is_alias).collect() } else { Vec::new() };
-        Ok(Self { model, id_limit, aliases, words: words?.map(Arc::new) })
+        let settings = serde_json::to_value(fields)?;
+        let mut vocabulary = Self::of(kind, settings, scores, &tokens);
+        for pair in serde_json::from_str::<Vec<[Spelled; 2]>>(merges)? {
+            let [Some(left), Some(right)] = pair.each_ref().map(|token| vocabulary.id(&token.0)) else {
+                return Err(Error::Value(format!("the merge of {:?} and {:?} has no tokens", pair[0].0, pair[1].0)));
+            };
+            vocabulary.merges.push([left, right]);
+        }
+        vocabulary.merges.shrink_to_fit();
+        Ok(vocabulary)
+    }
+
+    fn of(kind: Kind, settings: Value, scores: Vec<f64>, tokens: &[(Spelled, u32)]) -> Self {
+        let (mut text, mut starts) = (String::new(), vec![0]);
+        let (mut positions, mut aliases) = (HashTable::with_capacity(tokens.len()), Vec::new());
+        let hasher = foldhash::fast::RandomState::default();
+        let spelled = |&position: &u32| &*tokens[position as usize].0.0;
+        for position in 0..tokens.len() as u32 {
+            let token = spelled(&position);
+            text.push_str(token);
+            starts.push(text.len() as u32);
+            let entry =
+                positions.entry(hasher.hash_one(token), |at| spelled(at) == token, |at| hasher.hash_one(spelled(at)));
+            let earlier = std::mem::replace(entry.or_insert(position).get_mut(), position);
+            aliases.extend((earlier != position).then_some(earlier));
+        }
+        let ids = tokens.iter().map(|&(_, id)| id);
+        let gapped_ids = ids.clone().ne(0..tokens.len() as u32).then(|| ids.collect());
+        Self { kind, settings, merges: Vec::new(), scores, aliases, text, starts, gapped_ids, positions, hasher }
+    }
+
+    pub fn size(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// One past the largest id.
+    pub fn id_limit(&self) -> usize {
+        self.size().checked_sub(1).map_or(0, |last| self.id_at(last) as usize + 1)
+    }
+
+    #[inline]
+    pub fn token(&self, id: u32) -> Option<&str> {
+        let position = match &self.gapped_ids {
+            Some(ids) => ids.binary_search(&id).ok()?,
+            None => id as usize,
+        };
+        (position < self.size()).then(|| self.token_at(position))
+    }
+
+    #[inline]
+    pub fn id(&self, token: &str) -> Option<u32> {
+        let position = self.positions.find(self.hasher.hash_one(token), |&at| self.token_at(at as usize) == token)?;
+        Some(self.id_at(*position as usize))
+    }
+
+    /// Every token with its id, in order of id.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&str, u32)> + Clone {
+        (0..self.size()).map(|position| (self.token_at(position), self.id_at(position)))
+    }
+
+    /// A setting that is a string, or "".
+    pub fn string(&self, setting: &str) -> &str {
+        self.settings[setting].as_str().unwrap_or_default()
+    }
+
+    pub fn flag(&self, setting: &str) -> bool {
+        self.settings[setting] == true
+    }
+
+    /// The JSON that it was read from, but for the order of the settings.
+    pub fn json(&self) -> Result<Vec<u8>> {
+        #[derive(Serialize)]
+        struct Model<'a> {
+            r#type: &'a str,
+            #[serde(flatten)]
+            settings: Option<&'a Map<String, Value>>,
+            vocab: Box<RawValue>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            merges: Option<Vec<[Option<&'a str>; 2]>>,
+        }
+        struct ById<'a>(&'a Vocabulary);
+        impl Serialize for ById<'_> {
+            fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+                match self.0.kind {
+                    Kind::Unigram => serializer.collect_seq(self.0.iter().map(|(token, _)| token).zip(&self.0.scores)),
+                    _ => serializer.collect_map(self.0.iter()),
+                }
+            }
+        }
+        let merges = self.merges.iter().map(|pair| pair.map(|id| self.token(id)));
+        let merges = (self.kind == Kind::Bpe).then(|| merges.collect());
+        let (settings, vocab) = (self.settings.as_object(), to_raw_value(&ById(self))?);
+        Ok(serde_json::to_vec(&Model { r#type: self.kind.name(), settings, vocab, merges })?)
+    }
+
+    #[inline]
+    fn token_at(&self, position: usize) -> &str {
+        &self.text[self.starts[position] as usize..self.starts[position + 1] as usize]
+    }
+
+    #[inline]
+    fn id_at(&self, position: usize) -> u32 {
+        self.gapped_ids.as_ref().map_or(position as u32, |ids| ids[position])
+    }
+
+    /// The crate's model of it.
+    pub fn to_model(&self) -> Result<tokenizers::ModelWrapper> {
+        use tokenizers::models::{bpe::BPE, unigram::Unigram, wordlevel::WordLevel, wordpiece::WordPiece};
+        Ok(match self.kind {
+            Kind::WordPiece => serde_json::from_slice::<WordPiece>(&self.json()?)?.into(),
+            Kind::WordLevel => serde_json::from_slice::<WordLevel>(&self.json()?)?.into(),
+            Kind::Unigram => serde_json::from_slice::<Unigram>(&self.json()?)?.into(),
+            Kind::Bpe => {
+                let owned = |id| self.token(id).unwrap_or_default().to_owned();
+                let merges = self.merges.iter().map(|&[left, right]| (owned(left), owned(right))).collect();
+                let vocab = ahash::AHashMap::from_iter(self.iter().map(|(token, id)| (token.to_owned(), id)));
+                // The crate's cache is thread-local: it would grow with the threads and outlive the model.
+                let mut model = (BPE::builder().vocab_and_merges(vocab, merges).cache_capacity(0))
+                    .continuing_subword_prefix(self.string("continuing_subword_prefix").into())
+                    .end_of_word_suffix(self.string("end_of_word_suffix").into())
+                    .fuse_unk(self.flag("fuse_unk"))
+                    .byte_fallback(self.flag("byte_fallback"))
+                    .ignore_merges(self.flag("ignore_merges"))
+                    .build()?;
+                model.dropout = self.settings["dropout"].as_f64().map(|dropout| dropout as f32);
+                model.unk_token = self.settings["unk_token"].as_str().map(Into::into);
+                model.into()
+            }
+        })
     }
 }
 
-fn fast_model(kind: &str, json: &[u8], alphabet: Alphabet) -> Result<Verdict<Words>> {
-    Ok(match kind {
-        "BPE" => Words::bpe(&serde_json::from_slice(json)?, alphabet),
-        "WordPiece" => Words::wordpiece(&serde_json::from_slice(json)?, alphabet),
-        "Unigram" => Words::unigram(json, alphabet),
-        _ => Err(format!("the model is {kind}")),
-    })
-}
-
-/// The crate's model, and its `id_limit`.
-fn general_model(kind: &str, json: &[u8]) -> Result<(ModelWrapper, usize)> {
-    let model: ModelWrapper = match kind {
-        "BPE" => general_bpe(serde_json::from_slice(json)?)?.into(),
-        "WordPiece" => serde_json::from_slice::<WordPiece>(json)?.into(),
-        "Unigram" => serde_json::from_slice::<Unigram>(json)?.into(),
-        "WordLevel" => serde_json::from_slice::<WordLevel>(json)?.into(),
-        _ => return Err(Error::Value(format!("the model type {kind} is unknown"))),
-    };
-    let size = model.get_vocab_size();
-    let dense = (0..size as u32).all(|id| model.id_to_token(id).is_some());
-    let id_limit = if dense { size } else { model.get_vocab().into_values().max().map_or(0, |id| id as usize + 1) };
-    Ok((model, id_limit))
-}
-
-fn general_bpe(spec: BpeSpec) -> Result<BPE> {
-    // The crate's cache is thread-local: it would grow with the threads and outlive the model.
-    let mut model = BPE::builder().vocab_and_merges(spec.vocab, spec.merges).cache_capacity(0);
-    if let Some(prefix) = spec.continuing_subword_prefix {
-        model = model.continuing_subword_prefix(prefix);
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bpe => "BPE",
+            Self::WordPiece => "WordPiece",
+            Self::WordLevel => "WordLevel",
+            Self::Unigram => "Unigram",
+        }
     }
-    let mut model = model.build()?;
-    model.dropout = spec.dropout;
-    model.unk_token = spec.unk_token;
-    model.end_of_word_suffix = spec.end_of_word_suffix;
-    model.fuse_unk = spec.fuse_unk;
-    model.byte_fallback = spec.byte_fallback;
-    model.ignore_merges = spec.ignore_merges;
-    Ok(model)
 }

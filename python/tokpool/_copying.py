@@ -6,10 +6,9 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from tokpool import _snapshot
-from tokpool._load import _blank
-from tokpool._shared import Shared
-from tokpool._snapshot import Added, Snapshot
+from tokpool import _backend
+from tokpool._backend import Added, Reading
+from tokpool._state import Shared, patches_of
 
 # Every release reads all earlier formats. tests/data holds a pickle of each.
 PICKLE_FORMAT = 1
@@ -20,51 +19,53 @@ _VOCABULARY = ("_vocab", "_merges", "_vocab_scores")
 
 def adopt(tokenizer: Any, plain: Any) -> Any:
     """Take over a plain tokenizer that nobody else holds."""
-    backend = vars(plain)["_tokenizer"]
-    backend.no_truncation()
-    backend.no_padding()
     vars(tokenizer).update(vars(plain))
-    tokenizer._attach(Shared(backend, _snapshot.read(backend), borrowed=False))
+    tokenizer._attach(Shared.of(vars(plain)["_tokenizer"]))
     return tokenizer
 
 
 def deep_copy_of_plain(tokenizer: Any, plain: Any) -> Any:
     backend = vars(plain)["_tokenizer"]
-    return _fill(tokenizer, plain, backend, _snapshot.read(backend), vars(plain).copy(), {})
+    return _fill(tokenizer, backend, _backend.read(backend), vars(plain).copy(), {id(plain): tokenizer})
 
 
-def deep_copy(source: Any, memo: dict[int, Any]) -> Any:
-    shared, snapshot, attributes = source._capture()
-    tokenizer = _fill(_blank(type(source)), source, shared.backend, snapshot, attributes, memo)
-    _snapshot.apply_settings(tokenizer._peek(), _snapshot.read_settings(shared.backend))
-    return tokenizer
-
-
-def shallow_copy(source: Any) -> Any:
-    """As in transformers, the two share their backend, and so their added tokens."""
-    tokenizer = _blank(type(source))
-    vars(tokenizer).update(vars(source))
-    tokenizer._attach(source._capture()[0])
-    return tokenizer
-
-
-def _fill(
-    tokenizer: Any,
-    source: Any,
-    backend: Tokenizer,
-    snapshot: Snapshot,
-    attributes: dict[str, Any],
-    memo: dict[int, Any],
-) -> Any:
+def deep_copy(tokenizer: Any, source: Any, memo: dict[int, Any]) -> Any:
+    published, attributes = source._capture()
     memo[id(source)] = tokenizer
+    return _fill(tokenizer, published.shared.backend, published.reading, attributes, memo)
+
+
+def shallow_copy(tokenizer: Any, source: Any) -> Any:
+    """As in transformers, the two share their backend, and so their added tokens."""
+    vars(tokenizer).update(vars(source))
+    tokenizer._attach(source._published().shared)
+    return tokenizer
+
+
+def plain_copy(source: Any) -> Any:
+    """An instance of the model's own class, for that class's own code to store."""
+    published, attributes = source._capture()
+    reading = published.reading
+    model = reading.model.handle if reading.model_fault else _backend.build_model(*reading.model_state())
+    backend = _rebuilt(source._original, attributes, published.shared.backend, reading, model)
+    return _plain(source._original, attributes | {"_tokenizer": backend})
+
+
+def _fill(tokenizer: Any, backend: Tokenizer, reading: Reading, attributes: dict[str, Any], memo: dict[int, Any]) -> Any:
     del attributes["_tokenizer"]
     for name, value in attributes.items():
         vars(tokenizer)[name] = value if name in _VOCABULARY else _deep_or_same(value, memo)
-    own = _snapshot.build_backend(snapshot.model, snapshot.parts, snapshot.added)
-    vars(own).update(vars(backend))
-    _install(tokenizer, own)
-    tokenizer._attach(Shared(own, snapshot, borrowed=True))
+    own = _rebuilt(tokenizer._original, attributes, backend, reading, reading.model.handle)
+    tokenizer._attach(Shared(own, reading.of_copy(own), borrowed=True))
     return tokenizer
+
+
+def _rebuilt(original: type, attributes: dict[str, Any], backend: Tokenizer, reading: Reading, model: Any) -> Tokenizer:
+    own = _backend.build_backend(model, reading.parts, reading.added.values())
+    vars(own).update(patches_of(backend))
+    _install(original, attributes, own)
+    _backend.apply_settings(own, _backend.read_settings(backend))
+    return own
 
 
 def _deep_or_same(value: Any, memo: dict[int, Any]) -> Any:
@@ -74,13 +75,13 @@ def _deep_or_same(value: Any, memo: dict[int, Any]) -> Any:
         return value
 
 
-def _install(tokenizer: Any, backend: Tokenizer) -> None:
+def _install(original: type, attributes: dict[str, Any], backend: Tokenizer) -> None:
     """Give a rebuilt backend what JSON does not carry."""
-    backend.encode_special_tokens = bool(vars(tokenizer).get("split_special_tokens"))
+    backend.encode_special_tokens = bool(attributes.get("split_special_tokens"))
     # CLIP replaces `decode` on the instance, with a function bound to that very backend.
-    if patch := getattr(tokenizer._original, "_wrap_decode_method_backend_tokenizer", None):
+    if patch := getattr(original, "_wrap_decode_method_backend_tokenizer", None):
         vars(backend).pop("decode", None)
-        patch(_plain(tokenizer._original, {"_tokenizer": backend}))
+        patch(_plain(original, {"_tokenizer": backend}))
 
 
 def _plain(cls: type, attributes: dict[str, Any]) -> Any:
@@ -90,25 +91,26 @@ def _plain(cls: type, attributes: dict[str, Any]) -> Any:
 
 
 def get_state(tokenizer: Any) -> dict[str, Any]:
-    shared, snapshot, attributes = tokenizer._capture()
-    original, parts = tokenizer._original, dict(snapshot.parts)
+    published, attributes = tokenizer._capture()
+    shared, reading = published.shared, published.reading
+    original, parts = tokenizer._original, dict(reading.parts)
     for name, part in parts.items():
         if not isinstance(part, bytes):
             if not hasattr(original, "__setstate__"):
                 raise pickle.PicklingError(f"the backend's {name} is Python code, which cannot be pickled")
             parts[name] = b"null"  # the class puts it back, as RoFormer does
     if original.__getstate__ is not object.__getstate__:
-        attributes["_tokenizer"] = _snapshot.build_backend(snapshot.model, parts, snapshot.added)
+        attributes["_tokenizer"] = _backend.build_backend(reading.model.handle, parts, reading.added.values())
         attributes = _plain(original, attributes).__getstate__()
     attributes.pop("_tokenizer", None)
     return {
         "format": PICKLE_FORMAT,
         # Which warnings were shown is a trace of earlier calls.
         "attributes": attributes | {"deprecation_warnings": {}},
-        "model": snapshot.model_state(),
+        "model": reading.model_state(),
         "parts": parts,
-        "added": [tuple(token) for token in snapshot.added],
-        "settings": _snapshot.read_settings(shared.backend),
+        "added": [tuple(token) for token in sorted(reading.added.values())],
+        "settings": _backend.read_settings(shared.backend),
     }
 
 
@@ -118,13 +120,12 @@ def set_state(tokenizer: Any, state: dict[str, Any]) -> None:
             f"this tokenizer was pickled in format {state.get('format')!r}, and this release of tokpool reads "
             f"formats up to {PICKLE_FORMAT}; upgrade tokpool"
         )
-    model = _snapshot.build_model(*state["model"])
-    backend = _snapshot.build_backend(model, state["parts"], (Added(*token) for token in state["added"]))
+    model = _backend.build_model(*state["model"])
+    backend = _backend.build_backend(model, state["parts"], (Added(*token) for token in state["added"]))
     attributes = state["attributes"] | {"_tokenizer": backend}
     plain = _plain(tokenizer._original, attributes)
     if hasattr(tokenizer._original, "__setstate__"):
         plain.__setstate__(attributes)
-    vars(tokenizer).update(vars(plain))
-    _install(tokenizer, backend)
+    _install(tokenizer._original, vars(plain), backend)
+    _backend.apply_settings(backend, state.get("settings", {}))
     adopt(tokenizer, plain)
-    _snapshot.apply_settings(backend, state.get("settings", {}))

@@ -1,43 +1,63 @@
 """`BatchEncoding.encodings`, computed when first read."""
 
+import sys
 from collections import UserList
 from typing import Any
 
 from tokenizers import Encoding
+from transformers import BatchEncoding
 
-from tokpool._native import Rows
+from tokpool import _native
+from tokpool._native import RowReader, Rows
 
-_COLUMNS = frozenset({"ids", "type_ids", "attention_mask", "special_tokens_mask"})
-_NEED_WINDOWS = frozenset({"overflowing", "pad", "truncate", "set_sequence_id"})
+# What a `RowReader` answers as an `Encoding` does.
+_READ = frozenset(name for name in vars(RowReader) if name in vars(Encoding) and not name.startswith("_"))
+# The code of `BatchEncoding.word_ids` and its relatives, which read one such value from a row and drop the row.
+_READERS = frozenset(
+    id(code) for name in _READ if (code := getattr(vars(BatchEncoding).get(name), "__code__", None))
+    if code.co_qualname == f"BatchEncoding.{name}"
+)  # fmt: skip
 
 
-def _encoding(state: bytes) -> Encoding:
+def _encoding(row: RowReader) -> Encoding:
     encoding = Encoding()
-    encoding.__setstate__(state)
+    encoding.__setstate__(row.state())
     return encoding
 
 
 class Encodings(UserList[Any]):
-    """A list with a real `Encoding` for each whole row, and a `Row` for each truncated one."""
+    """A list with a real `Encoding` for each whole row, and a `StandIn` for each one with overflow windows."""
 
+    # Native code sets this, without `__init__`. The others appear when they are first read.
     rows: Rows
-    windowless: list[Encoding]
+    made: dict[int, Any]
+    readers: dict[int, RowReader]
 
-    @classmethod
-    def of(cls, rows: Rows) -> "Encodings":
-        encodings = cls.__new__(cls)
-        encodings.rows = rows
-        return encodings
-
-    def __getattr__(self, name: str) -> list[Any]:
+    def __getattr__(self, name: str) -> Any:
         # Not cached_property, which on Python 3.11 takes one lock for all instances.
-        if name == "windowless":
-            value = [_encoding(state) for state in self.rows.states()]
-        elif name == "data":
-            value = [Row(self.rows, i, e) if self.rows.is_truncated(i) else e for i, e in enumerate(self.windowless)]
-        else:
-            raise AttributeError(f"a list of encodings has no attribute {name!r}")
-        return vars(self).setdefault(name, value)  # type: ignore[no-any-return]
+        if name in ("made", "readers"):
+            return vars(self).setdefault(name, {})
+        if name == "data":
+            return vars(self).setdefault(name, [self._element(index) for index in range(len(self.rows))])
+        raise AttributeError(f"a list of encodings has no attribute {name!r}")
+
+    def __len__(self) -> int:
+        return len(self.data if "data" in vars(self) else self.rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if "data" in vars(self) or type(index) is not int or not 0 <= index < len(self.rows):
+            return self.data[index]
+        # An `Encoding` can only be built from JSON, which costs several times as much as encoding the text.
+        if id(sys._getframe(1).f_code) in _READERS and index not in vars(self).get("made", ()):
+            readers = vars(self).setdefault("readers", {})
+            return readers[index] if index in readers else readers.setdefault(index, self.rows[index])
+        return self._element(index)
+
+    def _element(self, index: int) -> Any:
+        if index in self.made:
+            return self.made[index]
+        row = self.rows[index]
+        return self.made.setdefault(index, StandIn(row) if row.overflows() else _encoding(row))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self.data,)
@@ -48,39 +68,65 @@ class Encodings(UserList[Any]):
     copy = __copy__
 
 
-class Row:
-    """Stands in for an `Encoding`, and builds its alignments and its overflow windows only if they are read."""
+class StandIn:
+    """Stands in for an `Encoding`, and builds it, with all its overflow windows, only if it has to."""
 
-    def __init__(self, rows: Rows, index: int, source: Encoding | Encodings) -> None:
-        self._rows, self._index, self._source = rows, index, source
-        self._has_windows = not rows.is_truncated(index)
+    def __init__(self, row: RowReader) -> None:
+        self._row = row
 
-    def _real(self, *, windows: bool = False) -> Encoding:
-        if windows and not self._has_windows:
-            self._source, self._has_windows = _encoding(self._rows.overflowing_state(self._index)), True
-        elif isinstance(source := self._source, Encodings):
-            self._source = source.windowless[self._index]
-        return self._source
+    def _real(self) -> Any:
+        return vars(self)["_built"] if "_built" in vars(self) else vars(self).setdefault("_built", _encoding(self._row))
 
     def __getattr__(self, name: str) -> Any:
-        if isinstance(self._source, Encodings):
-            if name in _COLUMNS:
-                return self._rows.column(self._index, name)
-            if name == "n_sequences":
-                return self._rows.n_sequences(self._index)
-            if name == "overflowing" and self._has_windows:
+        if "_built" not in vars(self):
+            if name in _READ:
+                return getattr(self._row, name)
+            if name == "overflowing" and not self._row.overflows():
                 return []
-        return getattr(self._real(windows=name in _NEED_WINDOWS), name)
+        if not hasattr(Encoding, name):
+            raise AttributeError(f"'tokenizers.Encoding' object has no attribute {name!r}")
+        return getattr(self._real(), name)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         return Encoding
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(vars(self).get("_built", self._row))
 
     def __repr__(self) -> str:
-        return repr(self._real())
+        return repr(Encoding()).replace("num_tokens=0", f"num_tokens={len(self)}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Encoding, (), self._real(windows=True).__getstate__()
+        return Encoding, (), self._real().__getstate__()
+
+
+class _Settled(Encodings):
+    """The same, over the stand-ins and overflow windows that transformers' own code has collected."""
+
+    given: list[Any]
+
+    def _element(self, index: int) -> Any:
+        given = self.given[index]
+        return given._real() if type(given) is StandIn and not given._row.overflows() else given
+
+
+def _settle(result: BatchEncoding) -> None:
+    given = result._encodings
+    if type(given) is list and given and type(given[0]) is StandIn:
+        result._encodings = settled = _Settled.__new__(_Settled)
+        settled.rows = settled.given = given  # type: ignore[assignment]
+
+
+def _to_tensors(result: BatchEncoding, kind: str) -> None:
+    data = result.data
+    if kind == "pt":
+        import torch
+
+        # Not from_numpy, whose tensors stay on the CPU and cannot be resized.
+        data.update({key: torch.tensor(value) for key, value in data.items() if not isinstance(value, list)})
+    if any(isinstance(value, list) for value in data.values()):
+        result.convert_to_tensors(kind)
+
+
+_native.set_result_types(BatchEncoding, Encodings, _to_tensors, _settle)

@@ -3,9 +3,13 @@
 from typing import NoReturn
 
 
+def is_panic(error: BaseException) -> bool:
+    return type(error).__name__ == "PanicException"
+
+
 def reraise(error: BaseException) -> NoReturn:
     """Raise `error` again, or a ValueError if it is a Rust panic, which `except Exception` misses."""
-    if type(error).__name__ == "PanicException":
+    if is_panic(error):
         raise ValueError(f"the tokenizer's pipeline cannot process this: {error}") from None
     raise error
 

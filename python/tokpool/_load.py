@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 from tokpool import _native
-from tokpool._errors import prefix, reraise
+from tokpool._errors import is_panic, prefix, reraise
 
 
 def from_pretrained(name_or_path: str | os.PathLike[str], *args: Any, strict: bool = False, **kwargs: Any) -> Any:
@@ -29,7 +29,7 @@ def info(tokenizer: Any) -> dict[str, Any]:
     """Which path a tokenizer takes and why, with the sizes of its caches."""
     if not isinstance(tokenizer, _native.Handle):
         return {"path": "transformers", "reason": "it is not a tokpool tokenizer"}
-    from tokpool._subclass import describe
+    from tokpool._tokenizer import describe
 
     return describe(tokenizer)
 
@@ -56,9 +56,10 @@ def _pool(tokenizer: Any, strict: bool, *, owned: bool) -> Any:
     from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
     from tokpool._copying import adopt, deep_copy_of_plain
+    from tokpool._tokenizer import blank
 
     if isinstance(tokenizer, PreTrainedTokenizerFast) and isinstance(vars(tokenizer).get("_tokenizer"), Tokenizer):
-        return (adopt if owned else deep_copy_of_plain)(_blank(type(tokenizer)), tokenizer)
+        return (adopt if owned else deep_copy_of_plain)(blank(type(tokenizer)), tokenizer)
     name = type(tokenizer).__name__
     if not isinstance(tokenizer, PreTrainedTokenizerBase) and not hasattr(tokenizer, "convert_ids_to_tokens"):
         raise TypeError(f"expected a transformers tokenizer, got {name}")
@@ -70,15 +71,15 @@ def _pool(tokenizer: Any, strict: bool, *, owned: bool) -> Any:
 
 
 def _blank(cls: type) -> Any:
-    """An empty tokenizer of this class, or of tokpool's subclass of it. Pickles name this function."""
-    from tokpool._subclass import Pooled, pooled_class
+    """Pickles from release 0.1.0 name this function."""
+    from tokpool._tokenizer import blank
 
-    return Pooled.__new__(cls if issubclass(cls, Pooled) else pooled_class(cls))
+    return blank(cls)
 
 
 def _name_broken_file(error: BaseException, name_or_path: str | os.PathLike[str], kwargs: dict[str, Any]) -> None:
     """transformers reports a line and a column, but not in which file."""
-    if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+    if not isinstance(error, Exception) and not is_panic(error):
         return
     from tokenizers import Tokenizer
     from transformers.utils import cached_file

@@ -1,207 +1,168 @@
-"""Decides where each method of a tokenizer class runs, and wraps it to run there.
+"""The table of where each method of a tokenizer class runs, and of what native code stands in for.
 
-A *call* runs on a view: a shallow copy with a private backend, which is thrown away afterwards.
-A *look-up* writes nothing, so all of them share one view. A *write* runs on the tokenizer itself,
-under the lock. The usual forms of the four hottest calls never reach Python code at all.
+A *call* runs on a view: a shallow copy with a private backend, which is thrown away afterwards. So does a
+*look-up*. A *write* runs on the tokenizer itself, under the lock.
 """
 
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator
-from types import CodeType
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
 
-from transformers import BatchEncoding, PreTrainedTokenizerFast
+from transformers import BatchEncoding, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
-from tokpool._call_backend import EmptyBatchError
-from tokpool._encodings import Encodings
-from tokpool._errors import reraise
-from tokpool._native import Handle
+from tokpool import _native
+from tokpool._native import Overrides, Place
+from tokpool._view import EmptyBatchError
 
-Method = Callable[..., Any]
+_TABLE = (
+    (Place.CALL, "__call__ encode _encode_plus tokenize _encode_without_added_tokens pad"),
+    (Place.CALL, "decode batch_decode _decode apply_chat_template encode_message_with_chat_template"),
+    (Place.CALL, "save_pretrained _save_pretrained train_new_from_iterator"),
+    (Place.LOOK_UP, "__getattr__ __len__ __repr__ get_vocab get_added_vocab get_special_tokens_mask"),
+    (Place.LOOK_UP, "convert_tokens_to_ids convert_ids_to_tokens convert_tokens_to_string num_special_tokens_to_add"),
+    (Place.LOOK_UP, "_convert_token_to_id_with_added_voc _convert_id_to_token"),
+    (Place.LOOK_UP, "vocab vocab_size all_special_tokens all_special_ids special_tokens_map"),
+    (Place.LOOK_UP, "added_tokens_decoder _added_tokens_decoder added_tokens_encoder _added_tokens_encoder"),
+    (Place.WRITE, "set_truncation_and_padding update_post_processor _post_init _set_model_specific_special_tokens"),
+    (Place.LASTING_WRITE, "add_tokens add_special_tokens _add_tokens __delattr__"),
+    (Place.ASSIGNMENT, "__setattr__"),
+)
+_PLACES = {name: place for place, names in _TABLE for name in names.split()}
 
+# Other methods, of a model's own class, are placed by their names and by whether their code mentions the backend.
 _BACKEND = {"_tokenizer", "backend_tokenizer", "set_truncation_and_padding"}
-_WRITES = {"add_tokens", "add_special_tokens"}
-_LOOK_UPS = {
-    *("convert_tokens_to_ids", "convert_ids_to_tokens", "convert_tokens_to_string", "get_vocab", "__len__"),
-    *("_convert_token_to_id_with_added_voc", "_convert_id_to_token", "num_special_tokens_to_add"),
-    *("vocab_size", "added_tokens_decoder", "_added_tokens_decoder"),
-}
 _CHANGES = re.compile(r"_?(set|add|update|enable|disable|register|reset|load|init)_")
-_CALLS = re.compile(r"(en|de)code(?!r)|tokenize(?!r)|^(__call__|pad|apply_chat_template|save_pretrained|call_boxes)$")
+_CALLS = re.compile(r"(en|de)code(?!r)|tokenize(?!r)|^call_boxes$")
 _READS = re.compile(r"_?(get|convert|create|save|train)_")
 
-# What the native calls stand in for. If any of it is overridden, transformers' own code runs.
-_ENCODING = (
-    *("__call__", "encode", "_encode_plus", "_get_padding_truncation_strategies", "set_truncation_and_padding"),
-    *("_convert_encoding", "_eventual_warn_about_too_long_sequence", "_switch_to_input_mode", "pad_token"),
-    *("pad_token_id", "pad_token_type_id", "convert_tokens_to_ids", "_convert_token_to_id_with_added_voc"),
+# What each native method stands in for, beside itself. If any of it is overridden, transformers' own code runs.
+_ATTRIBUTES = "__getattr__ __getattribute__"
+_TOKEN_IDS = f"{_ATTRIBUTES} convert_tokens_to_ids _convert_token_to_id_with_added_voc"
+_ENCODING = f"""{_TOKEN_IDS} _encode_plus _get_padding_truncation_strategies set_truncation_and_padding _convert_encoding
+    _eventual_warn_about_too_long_sequence _switch_to_input_mode pad_token pad_token_id pad_token_type_id
+    padding_side truncation_side model_max_length model_input_names split_special_tokens"""
+_DECODING = f"{_ATTRIBUTES} decode _decode clean_up_tokenization_spaces"
+_STEPS = {"encode": _ENCODING, "__call__": _ENCODING, "decode": _DECODING, "batch_decode": _DECODING}
+_NEEDS = {name: frozenset({name, *_STEPS[name].split()}) for name in _native.native_methods()}
+# Native code reads these from `__dict__`, so only a property overrides them.
+_SETTINGS = frozenset(
+    """padding_side truncation_side model_max_length model_input_names split_special_tokens
+    clean_up_tokenization_spaces""".split()
 )
-_DECODING = ("decode", "batch_decode", "_decode")
-_BOTH = ("__getattr__", "__getattribute__")
-_SETTINGS = (
-    *("padding_side", "truncation_side", "model_max_length", "model_input_names", "split_special_tokens"),
-    "clean_up_tokenization_spaces",
-)
-STEPS = frozenset({*_ENCODING, *_DECODING})
+_WATCHED = frozenset().union(*_NEEDS.values())
+_WATCHED_METHODS = _WATCHED - _SETTINGS
 
 
-def unmodified(tokenizer: Any) -> tuple[bool, bool]:
-    """Whether encoding, and whether decoding, is transformers' own from end to end."""
-    cls = type(tokenizer)
+class Method(_native.Dispatcher):
+    """To `inspect` and to pickle, it is the function that it stands in for."""
 
-    def own(name: str) -> bool:
-        return _resolve(cls, name) is _resolve(PreTrainedTokenizerFast, name) and name not in vars(tokenizer)
+    __name__: str
+    __wrapped__: Any
 
-    both = all(map(own, _BOTH)) and not any(inspect.isdatadescriptor(_resolve(cls, name)) for name in _SETTINGS)
-    return both and all(map(own, _ENCODING)), both and all(map(own, _DECODING))
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("__code__", "__defaults__", "__kwdefaults__", "__globals__", "__annotations__"):
+            raise AttributeError(f"'function' object has no attribute {name!r}")
+        return getattr(self.__wrapped__, name)
 
-
-def _resolve(cls: type, name: str) -> Any:
-    """The attribute as it would be without this module's wrappers."""
-    for base in cls.__mro__:
-        value = vars(base).get(name, _resolve)
-        if value is not _resolve and getattr(value, "_tokpool_wrapper", None) is not value:
-            return value
-    return None
+    def __reduce__(self) -> Any:
+        return self.owner._reduce_method(self.__name__)  # type: ignore[union-attr]
 
 
-def wrappers(original: type, taken: type) -> Iterator[tuple[str, Any]]:
+def stand_ins(original: type, taken: type) -> Iterator[tuple[str, Method | property]]:
     """The attributes that a subclass of `original` needs, but for those that `taken` defines."""
     for name in sorted(set(dir(original)) - set(vars(taken))):
-        member = _resolve(original, name)
-        stock = member is _resolve(PreTrainedTokenizerFast, name)
-        if isinstance(member, property) and member.fget and name in _LOOK_UPS:
-            yield name, member.getter(_look_up(member.fget))
-        elif inspect.isfunction(member) and (wrapper := _wrapper(original, name, member, stock)):
-            functools.update_wrapper(wrapper, member)
-            wrapper._tokpool_wrapper = wrapper  # type: ignore[attr-defined]
-            yield name, wrapper
+        member = inspect.getattr_static(original, name, None)
+        if isinstance(member, property):
+            if name in _PLACES and member.fset is None:
+                yield name, property(Method(name, _PLACES[name], True, None), doc=member.__doc__)
+        elif (place := _PLACES[name] if name in _PLACES and callable(member) else _guessed(name, member)) is not None:
+            yield name, functools.update_wrapper(Method(name, place, False, _AROUND.get(name)), member)  # type: ignore[arg-type,misc]
 
 
-def _wrapper(original: type, name: str, function: Method, stock: bool) -> Method | None:
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return getattr(original, name)(self, *args, **kwargs)
-
-    uses_backend = not _BACKEND.isdisjoint(_names(inspect.unwrap(function).__code__))
-    if name in _LOOK_UPS:
-        return _look_up(function) if stock else _call(method)
-    if name in _NATIVE:
-        return _NATIVE[name](_call(method))
-    if name == "save_pretrained":
-        return _call(_as_the_models_class(method))
-    if name == "_encode_plus":
-        return _call(_accepting_empty_batch(method))
+def _guessed(name: str, member: Any) -> Place | None:
+    if not inspect.isfunction(member) or not inspect.isfunction(function := inspect.unwrap(member)):
+        return None
+    uses_backend = not _BACKEND.isdisjoint(_names(function.__code__))
     if not _CHANGES.match(name) and (_CALLS.search(name) or (uses_backend and _READS.match(name))):
-        return _call(method)
-    return _write(method) if uses_backend or name in _WRITES else None
+        return Place.CALL
+    return Place.WRITE if uses_backend else None
 
 
 def _names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
-def _call(method: Method) -> Method:
-    def on_view(self: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return method(self._view(), *args, **kwargs)
-        except BaseException as error:
-            reraise(error)
-
-    return on_view
+class _ClassEntry(NamedTuple):
+    namespace: Mapping[str, Any]
+    present: list[tuple[str, Any]]
+    absent: list[str]
 
 
-def _look_up(method: Method) -> Method:
-    def on_shared_view(self: Any, *args: Any, **kwargs: Any) -> Any:
-        reader = self._reader()
-        try:
-            return method(self._view() if reader is None else reader, *args, **kwargs)
-        except BaseException as error:
-            reraise(error)
-
-    return on_shared_view
-
-
-def _write(method: Method) -> Method:
-    def under_lock(self: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            with self._writing():
-                return method(self, *args, **kwargs)
-        except BaseException as error:
-            reraise(error)
-
-    return under_lock
+def overrides_of(cls: type) -> Overrides:
+    """Which of the watched names the class does not have from transformers, with the means to tell when that changes."""
+    entries, overridden, undecided, guarded = [], set(), set(_WATCHED), {"__class__", "__dict__", *_WATCHED_METHODS}
+    for base in cls.__mro__[:-1]:
+        namespace = dict(vars(base))
+        guarded |= {name for name, value in namespace.items() if inspect.isdatadescriptor(value)}
+        present = [(name, namespace[name]) for name in undecided if name in namespace]
+        entries.append(_ClassEntry(vars(base), present, sorted(undecided - namespace.keys())))
+        for name, value in present:
+            if not _stands_in(value):
+                undecided.remove(name)
+                if inspect.isdatadescriptor(value) if name in _SETTINGS else not _is_stock(base, name, value):
+                    overridden.add(name)
+    return Overrides(cls, entries, frozenset(overridden), frozenset(guarded))
 
 
-def _as_the_models_class(method: Method) -> Method:
+def _stands_in(value: Any) -> bool:
+    return isinstance(value.fget if isinstance(value, property) else value, Method)
+
+
+def _is_stock(base: type, name: str, value: Any) -> bool:
+    """By where the function was defined, since the base class may itself be patched."""
+    function = value.fget if isinstance(value, property) else value
+    return (
+        base in (PreTrainedTokenizerBase, PreTrainedTokenizerFast)
+        and type(function) is FunctionType
+        and function.__globals__.get("__name__") == base.__module__
+        and function.__code__.co_qualname == f"{base.__qualname__}.{name}"
+    )
+
+
+def overridden(overrides: Overrides, attributes: Mapping[str, Any]) -> frozenset[str]:
+    """With those that the instance overrides."""
+    return overrides.overridden | _WATCHED_METHODS.intersection(attributes)
+
+
+@functools.lru_cache(64)
+def served(overridden: frozenset[str]) -> int:
+    """A bit for each native method that depends on none of these."""
+    return sum(1 << bit for bit, needs in enumerate(_NEEDS.values()) if needs.isdisjoint(overridden))
+
+
+def serves(published: _native.Published, name: str) -> bool:
+    return bool(published.served >> list(_NEEDS).index(name) & 1)
+
+
+def _saving(save: Callable[..., Any], view: Any, /, *args: Any, **kwargs: Any) -> Any:
     """transformers follows a class's `__module__` to find the remote code that it saves."""
-
-    def save(self: Any, *args: Any, **kwargs: Any) -> Any:
-        cls = type(self)
-        if "_original" in vars(cls):
-            self.__class__ = type(cls)(cls.__name__, (cls,), {"__module__": cls._original.__module__})
-        return method(self, *args, **kwargs)
-
-    return save
+    cls = type(view)
+    if "_original" in vars(cls):
+        view.__class__ = type(cls)(cls.__name__, (cls,), {"__module__": cls._original.__module__})
+    return save(*args, **kwargs)
 
 
-def _accepting_empty_batch(method: Method) -> Method:
-    def encode_plus(self: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return method(self, *args, **kwargs)
-        except EmptyBatchError:
-            # One empty text shows which keys these arguments ask for.
-            sample = {**kwargs, "text": [""], "text_pair": None, "return_tensors": None}
-            sample.pop("truncation_strategy", None)
-            return BatchEncoding({key: [] for key in method(self, **sample)}, [], kwargs.get("return_tensors"))
-
-    return encode_plus
+def _accepting_empty_batch(encode_plus: Callable[..., Any], _view: Any, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return encode_plus(*args, **kwargs)
+    except EmptyBatchError:
+        # One empty text shows which keys these arguments ask for.
+        sample = {**kwargs, "text": [""], "text_pair": None, "return_tensors": None}
+        sample.pop("truncation_strategy", None)
+        return BatchEncoding({key: [] for key in encode_plus(**sample)}, [], kwargs.get("return_tensors"))
 
 
-# Looking these up on the tokenizer would go through transformers' `__getattr__` hook.
-_try_encode, _try_call, _try_decode = Handle._try_encode, Handle._try_call, Handle._try_decode
-
-
-def _native_encode(fallback: Method) -> Method:
-    def encode(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        ids = _try_encode(self, args, kwargs)
-        return fallback(self, *args, **kwargs) if ids is None else ids
-
-    return encode
-
-
-def _native_decode(fallback: Method, *, batch: bool) -> Method:
-    def decode(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        text = _try_decode(self, args, kwargs, batch)
-        return fallback(self, *args, **kwargs) if text is None else text
-
-    return decode
-
-
-def _native_call(fallback: Method) -> Method:
-    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        result = _try_call(self, args, kwargs)
-        if result is None:
-            return fallback(self, *args, **kwargs)
-        data, rows, n_sequences, tensors = result
-        encoding = BatchEncoding(None, Encodings.of(rows), n_sequences=n_sequences)
-        encoding.data = data
-        if tensors is None:
-            return encoding
-        if tensors == "pt":
-            import torch
-
-            data.update({key: torch.from_numpy(value) for key, value in data.items() if not isinstance(value, list)})
-        lists_left = any(isinstance(value, list) for value in data.values())
-        return encoding.convert_to_tensors(tensors) if lists_left else encoding
-
-    return call
-
-
-_NATIVE: dict[str, Callable[[Method], Method]] = {
-    "__call__": _native_call,
-    "encode": _native_encode,
-    "decode": functools.partial(_native_decode, batch=False),
-    "batch_decode": functools.partial(_native_decode, batch=True),
-}
+_AROUND = {"save_pretrained": _saving, "_encode_plus": _accepting_empty_batch}

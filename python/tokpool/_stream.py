@@ -4,6 +4,7 @@ These are classes with a `decode` of their own, and decoders that look at neighb
 """
 
 import operator
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ class WindowStream:
     """Decodes the last few ids with the tokenizer's own `decode`, and returns what is new."""
 
     def __init__(self, tokenizer: Any, prompt_ids: Sequence[int], skip_special_tokens: bool) -> None:
+        self._lock = threading.RLock()
         self._tokenizer, self._skip = tokenizer, skip_special_tokens
         self._skipped = set(tokenizer.all_special_ids) if skip_special_tokens else set()
         self._window: list[int] = []
@@ -36,11 +38,11 @@ class WindowStream:
             ids = [operator.index(id_or_ids)]
         except TypeError:
             ids = id_or_ids
-        return "".join([self._push(id) for id in _native.checked_ids(ids)])
+        return _native.locked(self._lock, "".join, map(self._push, _native.checked_ids(ids)))
 
     def finish(self) -> str:
         """Returns what is still held back."""
-        return self._take(len(self._text))
+        return _native.locked(self._lock, lambda: self._take(len(self._text)))
 
     def _push(self, id: int) -> str:
         # A run of skipped tokens must not push the context out.

@@ -1,9 +1,10 @@
-//! From tokens to what a call returns: truncation, special tokens and padding, for both paths.
+//! From tokens to rows: truncation, special tokens and padding, for both paths.
 
-mod aligned;
-mod columns;
+mod encoding;
+mod row;
 mod template;
 pub mod truncate;
 
-pub use columns::{Column, Run};
-pub use template::{Source, Template};
+pub use encoding::with_windows;
+pub use row::{Column, Row, Run};
+pub use template::{Layout, Template};

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use tokenizers::{TruncationDirection, TruncationParams, TruncationStrategy};
 
-use crate::{Error, Item, Result};
+use crate::error::{Error, Result};
+use crate::tokens::Item;
 
 /// The check that transformers makes before it encodes. It counts the special tokens of a single
 /// text even for a pair or when none are added.
@@ -50,6 +51,18 @@ pub fn kept(lengths: &Item<usize>, params: Option<&TruncationParams>) -> Result<
         TruncationDirection::Left => Ok(len - keep..len),
     };
     Ok([range(all[0], keep[0])?, range(all[1], keep[1])?])
+}
+
+/// Overflow window number `index` of a sequence, counted from 1.
+pub fn window(len: usize, keep: usize, params: &TruncationParams, index: usize) -> Range<usize> {
+    if keep == 0 {
+        return 0..len;
+    }
+    let skipped = index * (keep - params.stride);
+    match params.direction {
+        TruncationDirection::Right => skipped..len.min(skipped + keep),
+        TruncationDirection::Left => (len - skipped).saturating_sub(keep)..len - skipped,
+    }
 }
 
 /// How many windows cover a sequence, the first included.

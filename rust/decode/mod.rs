@@ -6,37 +6,56 @@ mod table;
 
 use std::sync::Arc;
 
-use tokenizers::{Decoder, DecoderWrapper, Model};
+use tokenizers::{Decoder, DecoderWrapper};
 
-use crate::added::Added;
 use crate::error::{Result, contain};
-use crate::vocabulary::Vocabulary;
-use crate::{Snapshot, general};
+use crate::lexicon::Lexicon;
+use crate::memory;
 use rules::Rules;
 pub use stream::Stream;
-use table::{Pieces, Table};
+use table::Table;
 
 pub struct Decoding {
+    lexicon: Arc<Lexicon>,
     decoder: Arc<Option<DecoderWrapper>>,
-    table: Option<Table>,
+    table: Option<Arc<Table>>,
 }
 
 /// A vocabulary with ids beyond this is too sparse for a table.
 const MAX_TABLE_IDS: usize = 1 << 23;
 
 impl Decoding {
-    pub fn new(decoder: Option<DecoderWrapper>, vocabulary: &Vocabulary, added: &Added) -> Result<Self> {
-        let table = Rules::of(decoder.as_ref()).filter(|_| vocabulary.id_limit <= MAX_TABLE_IDS).map(|rules| {
-            let tokens = (0..vocabulary.id_limit as u32).map(|id| vocabulary.model.id_to_token(id));
-            let pieces = Pieces::new(&rules, tokens)?;
-            Table::new(Arc::new(rules), Arc::new(pieces), vocabulary, added)
-        });
-        Ok(Self { decoder: Arc::new(decoder), table: table.transpose()? })
+    pub fn new(decoder: Option<DecoderWrapper>, lexicon: Arc<Lexicon>) -> Result<Self> {
+        let table = match Rules::of(decoder.as_ref()) {
+            Some(rules) if lexicon.vocabulary.id_limit() <= MAX_TABLE_IDS => Some(Table::new(rules, lexicon.clone())?),
+            _ => None,
+        };
+        Ok(Self { lexicon, decoder: Arc::new(decoder), table: table.map(Arc::new) })
     }
 
-    pub fn with_added(&self, vocabulary: &Vocabulary, added: &Added) -> Result<Self> {
-        let table = self.table.as_ref().map(|table| table.with_added(vocabulary, added));
-        Ok(Self { decoder: self.decoder.clone(), table: table.transpose()? })
+    /// The same decoder with other added tokens.
+    pub fn with_tokens(&self, lexicon: Arc<Lexicon>) -> Result<Self> {
+        let table = self.table.as_ref().map(|table| table.with_tokens(lexicon.clone())).transpose()?;
+        Ok(Self { lexicon, decoder: self.decoder.clone(), table: table.map(Arc::new) })
+    }
+
+    pub fn has_table(&self) -> bool {
+        self.table.is_some()
+    }
+
+    pub fn decode(&self, ids: &[u32], skip_special_tokens: bool) -> Result<String> {
+        match &self.table {
+            Some(table) => table.decode(ids, skip_special_tokens),
+            None => self.decode_by_crate(ids, skip_special_tokens),
+        }
+    }
+
+    pub fn decode_by_crate(&self, ids: &[u32], skip_special_tokens: bool) -> Result<String> {
+        let tokens = ids.iter().filter_map(|&id| self.lexicon.token(id));
+        memory::claim(tokens.clone().map(|token| token.len() + 32).sum(), 6);
+        self.join(
+            tokens.filter(|token| !(skip_special_tokens && self.lexicon.is_special(token))).map(Into::into).collect(),
+        )
     }
 
     pub fn join(&self, tokens: Vec<String>) -> Result<String> {
@@ -46,16 +65,17 @@ impl Decoding {
         }
     }
 
-    pub fn has_table(&self) -> bool {
-        self.table.is_some()
+    /// `None` if the decoder lets later tokens change earlier text.
+    pub fn stream(&self, skip_special_tokens: bool) -> Option<Stream> {
+        Some(Stream::new(self.table.clone()?, skip_special_tokens))
     }
-}
 
-impl Snapshot {
-    pub fn decode(&self, ids: &[u32], skip_special_tokens: bool) -> Result<String> {
-        match &self.decoding.table {
-            Some(table) => table.decode(self, ids, skip_special_tokens),
-            None => general::decode(self, ids, skip_special_tokens),
+    /// The text of a short ASCII token in the middle of a stream.
+    #[inline]
+    pub fn ascii_text(&self, id: u32, skip_special_tokens: bool) -> Option<&[u8]> {
+        match self.table.as_ref()?.get(id, skip_special_tokens)? {
+            table::Stored::Short(cell, len) if cell.is_ascii() => Some(&cell[..len]),
+            _ => None,
         }
     }
 }

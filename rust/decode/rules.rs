@@ -1,10 +1,9 @@
-//! The decoders whose output is the tokens' own pieces laid end to end.
+//! The decoders whose output is the tokens' own fragments laid end to end.
 
 use tokenizers::{Decoder, DecoderWrapper};
 
-use crate::Result;
-use crate::error::contain;
-use crate::fast::unspell;
+use crate::bytes::unspell;
+use crate::error::{Result, contain};
 
 #[derive(Default)]
 pub struct Rules {
@@ -20,7 +19,7 @@ pub struct Rules {
     pub strip: (char, usize),
 }
 
-pub enum Piece {
+pub enum Fragment {
     Bytes(Vec<u8>),
     /// A token such as `<0xE2>`.
     Fallback(u8),
@@ -52,20 +51,25 @@ impl Rules {
         Some(rules)
     }
 
-    /// The pieces of `tokens` where none of them is the first.
-    pub fn later(&self, tokens: impl Iterator<Item = String>) -> Result<impl Iterator<Item = Piece>> {
-        Ok(self.pieces(std::iter::once(String::new()).chain(tokens).collect())?.skip(1))
+    /// The fragments of `tokens` where none of them is the first.
+    pub fn later(&self, tokens: impl Iterator<Item = String>) -> Result<impl Iterator<Item = Fragment>> {
+        Ok(self.fragments(std::iter::once(String::new()).chain(tokens).collect())?.skip(1))
     }
 
-    pub fn pieces(&self, tokens: Vec<String>) -> Result<impl Iterator<Item = Piece>> {
+    pub fn fragment(&self, token: &str, first: bool) -> Result<Fragment> {
+        let tokens = (!first).then(String::new).into_iter().chain([token.to_owned()]);
+        Ok(self.fragments(tokens.collect())?.last().expect("each step keeps the number of tokens"))
+    }
+
+    fn fragments(&self, tokens: Vec<String>) -> Result<impl Iterator<Item = Fragment>> {
         let tokens = contain(|| Ok(self.steps.iter().try_fold(tokens, |tokens, step| step.decode_chain(tokens))?))?;
         Ok(tokens.into_iter().enumerate().map(|(index, token)| {
             let byte = || u8::from_str_radix(token.strip_prefix("<0x")?.strip_suffix('>')?, 16).ok();
             match (self.byte_fallback && token.len() == 6).then(byte).flatten() {
-                Some(byte) => Piece::Fallback(byte),
-                None if self.byte_level => Piece::Bytes(unspell(&token).unwrap_or_else(|| token.into_bytes())),
-                None if self.spaced && index > 0 => Piece::Bytes(format!(" {token}").into_bytes()),
-                None => Piece::Bytes(token.into_bytes()),
+                Some(byte) => Fragment::Fallback(byte),
+                None if self.byte_level => Fragment::Bytes(unspell(&token).unwrap_or_else(|| token.into_bytes())),
+                None if self.spaced && index > 0 => Fragment::Bytes(format!(" {token}").into_bytes()),
+                None => Fragment::Bytes(token.into_bytes()),
             }
         }))
     }

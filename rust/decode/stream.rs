@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use super::rules::Piece;
-use super::table::Stored;
-use crate::{Result, Snapshot};
+use super::table::{Stored, Table};
+use crate::error::Result;
 
 pub struct Stream {
-    snapshot: Arc<Snapshot>,
+    table: Arc<Table>,
     skip_special_tokens: bool,
     started: bool,
     output: Output,
@@ -24,45 +23,30 @@ struct Output {
     text: String,
 }
 
-impl Snapshot {
-    /// The text of a short ASCII token in the middle of a stream.
-    #[inline]
-    pub fn ascii_text(&self, id: u32, skip_special_tokens: bool) -> Option<&[u8]> {
-        match self.decoding.table.as_ref()?.get(id, skip_special_tokens)? {
-            Stored::Short(slot, len) if slot.is_ascii() => Some(&slot[..len]),
-            _ => None,
-        }
-    }
-}
-
 impl Stream {
-    /// `None` if the decoder lets later tokens change earlier text.
-    pub fn new(snapshot: Arc<Snapshot>, skip_special_tokens: bool) -> Option<Self> {
-        let output = Output { strip: snapshot.decoding.table.as_ref()?.rules.strip, ..Output::default() };
-        Some(Self { snapshot, skip_special_tokens, started: false, output })
+    pub(super) fn new(table: Arc<Table>, skip_special_tokens: bool) -> Self {
+        let output = Output { strip: table.rules.strip, ..Output::default() };
+        Self { table, skip_special_tokens, started: false, output }
     }
 
-    /// Whether a token that is `Snapshot::ascii_text` would go out as it is, and change nothing.
+    /// Whether a token that is `Decoding::ascii_text` would go out as it is, and change nothing.
     pub fn is_idle(&self) -> bool {
         self.started && self.output.pending.is_empty() && !self.output.spoiled && self.output.strip.1 == 0
     }
 
     /// The text that `ids` complete.
     pub fn step(&mut self, ids: &[u32]) -> Result<&str> {
-        let table = self.snapshot.decoding.table.as_ref().expect("checked at the start");
+        let table = &self.table;
         self.output.text.clear();
         for &id in ids {
-            let Some(mut piece) = table.get(id, self.skip_special_tokens) else { continue };
+            let Some(mut stored) = table.get(id, self.skip_special_tokens) else { continue };
             let first;
             if !std::mem::replace(&mut self.started, true) && table.rules.first_differs {
-                first = table.first(&self.snapshot, id)?;
-                piece = match &first {
-                    Piece::Bytes(bytes) => Stored::Long(bytes),
-                    Piece::Fallback(byte) => Stored::Fallback(*byte),
-                };
+                first = table.first(id)?;
+                stored = first.stored();
             }
-            let bytes = match piece {
-                Stored::Short(slot, len) => &slot[..len],
+            let bytes = match stored {
+                Stored::Short(cell, len) => &cell[..len],
                 Stored::Long(bytes) => bytes,
                 Stored::Fallback(byte) => {
                     self.output.push_fallback(byte);
@@ -85,7 +69,7 @@ impl Stream {
     /// What an unfinished character decodes to.
     pub fn finish(&mut self) -> &str {
         self.output.text.clear();
-        if self.snapshot.decoding.table.as_ref().is_some_and(|table| table.rules.byte_fallback) {
+        if self.table.rules.byte_fallback {
             self.output.end_run();
         } else if !std::mem::take(&mut self.output.pending).is_empty() {
             self.output.text.push(char::REPLACEMENT_CHARACTER);

@@ -3,145 +3,162 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use tokenizers::Model;
 
-use super::rules::{Piece, Rules};
-use crate::added::Added;
-use crate::vocabulary::Vocabulary;
-use crate::{Result, Snapshot, memory};
+use super::rules::{Fragment, Rules};
+use crate::error::Result;
+use crate::lexicon::Lexicon;
+use crate::memory::{self, HugeSlice};
 
-/// A piece of up to 15 bytes followed by its length, or one of the markers below in that place.
-/// A whole slot is copied in one move, and the text then cut back.
-type Slot = [u8; 16];
+/// A fragment of up to 15 bytes followed by its length, or one of the markers below in that place.
+/// A whole cell is copied in one move, and the text then cut back.
+type Cell = [u8; 16];
 
 const MISSING: u8 = 16;
 /// The first byte is the fallback byte.
 const FALLBACK: u8 = 17;
-/// The first four bytes are an index into `Pieces::long`.
+/// The first four bytes are an index into `Cells::long`.
 const LONG: u8 = 18;
 
-pub struct Pieces {
-    slots: memory::Table<Slot>,
+/// The fragments of the model's own tokens, by id.
+struct Cells {
+    cells: HugeSlice<Cell>,
     long: Vec<Vec<u8>>,
 }
 
 pub enum Stored<'a> {
-    Short(&'a Slot, usize),
+    Short(&'a Cell, usize),
     Long(&'a [u8]),
     Fallback(u8),
 }
 
-impl Pieces {
-    pub fn new(rules: &Rules, tokens: impl Iterator<Item = Option<String>>) -> Result<Self> {
-        let (known, tokens): (Vec<bool>, Vec<String>) = tokens.map(|t| (t.is_some(), t.unwrap_or_default())).unzip();
-        let (mut slots, mut long) = (memory::Table::<Slot>::zeroed(tokens.len()), Vec::new());
-        for ((piece, known), slot) in rules.later(tokens.into_iter())?.zip(known).zip(slots.iter_mut()) {
-            let (bytes, marker) = match piece {
-                _ if !known => (Vec::new(), Some(MISSING)),
-                Piece::Fallback(byte) => (vec![byte], Some(FALLBACK)),
-                Piece::Bytes(bytes) if bytes.len() < 16 => (bytes, None),
-                Piece::Bytes(bytes) => {
-                    long.push(bytes);
-                    ((long.len() as u32 - 1).to_le_bytes().into(), Some(LONG))
-                }
-            };
-            slot[..bytes.len()].copy_from_slice(&bytes);
-            slot[15] = marker.unwrap_or(bytes.len() as u8);
+impl Fragment {
+    pub fn stored(&self) -> Stored<'_> {
+        match self {
+            Self::Bytes(bytes) => Stored::Long(bytes),
+            Self::Fallback(byte) => Stored::Fallback(*byte),
         }
-        Ok(Self { slots, long })
     }
+}
 
-    #[inline(always)]
-    fn get(&self, index: usize) -> Option<Stored<'_>> {
-        match self.slots.get(index)? {
-            slot @ [.., len @ 0..=15] => Some(Stored::Short(slot, usize::from(*len))),
-            &[a, b, c, d, .., LONG] => Some(Stored::Long(&self.long[u32::from_le_bytes([a, b, c, d]) as usize])),
-            &[byte, .., FALLBACK] => Some(Stored::Fallback(byte)),
-            _ => None,
-        }
-    }
+/// A token that is added, or that has the spelling of an added one.
+struct Listed {
+    shown: String,
+    fragment: Fragment,
 }
 
 pub struct Table {
     pub rules: Arc<Rules>,
-    model: Arc<Pieces>,
-    added: Pieces,
-    /// An added token's index in `added`, and whether it is special.
-    added_ids: HashMap<u32, (usize, bool)>,
-    /// A bit for each of the model's ids that is also an added token.
+    lexicon: Arc<Lexicon>,
+    model: Arc<Cells>,
+    /// Each with whether it is special.
+    listed: HashMap<u32, (Arc<Listed>, bool)>,
+    /// A bit for each of the model's ids that is listed.
     shadowed: Vec<u64>,
 }
 
 impl Table {
-    pub fn new(rules: Arc<Rules>, model: Arc<Pieces>, vocabulary: &Vocabulary, added: &Added) -> Result<Self> {
+    pub fn new(rules: Rules, lexicon: Arc<Lexicon>) -> Result<Self> {
+        let vocabulary = &lexicon.vocabulary;
+        let mut model = Cells { cells: HugeSlice::zeroed(vocabulary.id_limit()), long: Vec::new() };
+        model.cells.iter_mut().for_each(|cell| cell[15] = MISSING);
+        let fragments = rules.later(vocabulary.iter().map(|(token, _)| token.to_owned()))?;
+        for (fragment, (_, id)) in fragments.zip(vocabulary.iter()) {
+            let (bytes, marker) = match fragment {
+                Fragment::Fallback(byte) => (vec![byte], Some(FALLBACK)),
+                Fragment::Bytes(bytes) if bytes.len() < 16 => (bytes, None),
+                Fragment::Bytes(bytes) => {
+                    model.long.push(bytes);
+                    ((model.long.len() as u32 - 1).to_le_bytes().into(), Some(LONG))
+                }
+            };
+            let cell = &mut model.cells[id as usize];
+            cell[..bytes.len()].copy_from_slice(&bytes);
+            cell[15] = marker.unwrap_or(bytes.len() as u8);
+        }
+        let (rules, model) = (Arc::new(rules), Arc::new(model));
+        Self { rules, lexicon: lexicon.clone(), model, listed: HashMap::default(), shadowed: Vec::new() }
+            .with_tokens(lexicon)
+    }
+
+    pub fn with_tokens(&self, lexicon: Arc<Lexicon>) -> Result<Self> {
+        let vocabulary = &lexicon.vocabulary;
         // The crate skips by spelling, so a second id of a special token is skipped too.
-        let specials = added.specs.iter().filter(|spec| spec.token.special);
-        let others = specials
-            .filter_map(|spec| vocabulary.model.token_to_id(&spec.token.content))
-            .chain(vocabulary.aliases.iter().copied());
-        let others =
-            others.filter(|&id| added.get(id).is_none()).filter_map(|id| Some((id, vocabulary.model.id_to_token(id)?)));
-        let tokens = Vec::from_iter(added.specs.iter().map(|spec| (spec.id, spec.shown.clone())).chain(others));
-        let mut shadowed = vec![0; model.slots.len().div_ceil(64)];
-        let mut added_ids = HashMap::default();
-        for (index, (id, shown)) in tokens.iter().enumerate() {
-            added_ids.insert(*id, (index, added.is_special(shown)));
-            if let Some(bits) = shadowed.get_mut(*id as usize / 64) {
+        let specials = lexicon.added.iter().filter(|added| added.token.special);
+        let twins =
+            specials.filter_map(|added| vocabulary.id(&added.token.content)).chain(vocabulary.aliases.iter().copied());
+        let twins = twins.filter_map(|id| Some((id, lexicon.token(id)?)));
+        let mut listed = HashMap::with_capacity_and_hasher(lexicon.added.len(), Default::default());
+        let mut shadowed = vec![0; self.model.cells.len().div_ceil(64)];
+        for (id, shown) in lexicon.added.iter().map(|added| (added.id, added.shown.as_str())).chain(twins) {
+            let token = match self.listed.get(&id) {
+                Some((token, _)) if token.shown == shown => token.clone(),
+                _ => Arc::new(Listed { shown: shown.into(), fragment: self.rules.fragment(shown, false)? }),
+            };
+            listed.insert(id, (token, lexicon.is_special(shown)));
+            if let Some(bits) = shadowed.get_mut(id as usize / 64) {
                 *bits |= 1 << (id % 64);
             }
         }
-        let added = Pieces::new(&rules, tokens.into_iter().map(|(_, shown)| Some(shown)))?;
-        Ok(Self { rules, model, added, added_ids, shadowed })
-    }
-
-    pub fn with_added(&self, vocabulary: &Vocabulary, added: &Added) -> Result<Self> {
-        Self::new(self.rules.clone(), self.model.clone(), vocabulary, added)
+        Ok(Self { rules: self.rules.clone(), model: self.model.clone(), listed, shadowed, lexicon: lexicon.clone() })
     }
 
     /// `None` for an id that decoding passes over.
     #[inline(always)]
     pub fn get(&self, id: u32, skip_special_tokens: bool) -> Option<Stored<'_>> {
         if self.shadowed.get(id as usize / 64).is_some_and(|bits| bits >> (id % 64) & 1 == 0) {
-            return self.model.get(id as usize);
+            return match self.model.cells.get(id as usize)? {
+                cell @ [.., len @ 0..=15] => Some(Stored::Short(cell, usize::from(*len))),
+                &[a, b, c, d, .., LONG] => {
+                    Some(Stored::Long(&self.model.long[u32::from_le_bytes([a, b, c, d]) as usize]))
+                }
+                &[byte, .., FALLBACK] => Some(Stored::Fallback(byte)),
+                _ => None,
+            };
         }
-        let &(index, special) = self.added_ids.get(&id)?;
-        if special && skip_special_tokens { None } else { self.added.get(index) }
+        let (token, special) = self.listed.get(&id)?;
+        if *special && skip_special_tokens { None } else { Some(token.fragment.stored()) }
     }
 
-    /// The piece of a known `id` at the start of the text.
-    pub fn first(&self, snapshot: &Snapshot, id: u32) -> Result<Piece> {
-        let token = snapshot.id_to_token(id).unwrap_or_default();
-        Ok(self.rules.pieces(vec![token])?.next().expect("each step keeps the number of tokens"))
+    /// The fragment of a known `id` at the start of the text.
+    pub fn first(&self, id: u32) -> Result<Fragment> {
+        self.rules.fragment(self.lexicon.token(id).unwrap_or_default(), true)
     }
 
-    pub fn decode(&self, snapshot: &Snapshot, mut ids: &[u32], skip_special_tokens: bool) -> Result<String> {
-        let (mut bytes, mut run) = (Vec::with_capacity(ids.len() * 5 + 16), Vec::new());
+    pub fn decode(&self, mut ids: &[u32], skip_special_tokens: bool) -> Result<String> {
+        let (mut bytes, mut run) = (Vec::new(), Vec::new());
+        memory::reserve(&mut bytes, ids.len() * 5 + 16);
         if self.rules.first_differs
             && let Some(at) = ids.iter().position(|&id| self.get(id, skip_special_tokens).is_some())
         {
-            match self.first(snapshot, ids[at])? {
-                Piece::Bytes(piece) => bytes.extend(piece),
-                Piece::Fallback(byte) => run.push(byte),
+            match self.first(ids[at])? {
+                Fragment::Bytes(fragment) => bytes.extend(fragment),
+                Fragment::Fallback(byte) => run.push(byte),
             }
             ids = &ids[at + 1..];
         }
         for ids in ids.chunks(256) {
-            ids.iter().filter_map(|&id| self.model.slots.get(id as usize)).for_each(|slot| memory::prefetch(slot));
-            for piece in ids.iter().filter_map(|&id| self.get(id, skip_special_tokens)) {
-                if !run.is_empty() && !matches!(piece, Stored::Fallback(_)) {
+            ids.iter().filter_map(|&id| self.model.cells.get(id as usize)).for_each(|cell| memory::prefetch(cell));
+            for stored in ids.iter().filter_map(|&id| self.get(id, skip_special_tokens)) {
+                if !run.is_empty() && !matches!(stored, Stored::Fallback(_)) {
                     end_run(&mut run, &mut bytes);
                 }
-                match piece {
-                    Stored::Short(slot, len) => {
-                        bytes.extend_from_slice(slot);
-                        bytes.truncate(bytes.len() - slot.len() + len);
+                match stored {
+                    Stored::Short(cell, len) => {
+                        memory::reserve(&mut bytes, cell.len());
+                        bytes.extend_from_slice(cell);
+                        bytes.truncate(bytes.len() - cell.len() + len);
                     }
-                    Stored::Long(piece) => bytes.extend_from_slice(piece),
+                    Stored::Long(fragment) => {
+                        memory::reserve(&mut bytes, fragment.len());
+                        bytes.extend_from_slice(fragment);
+                    }
                     Stored::Fallback(byte) => run.push(byte),
                 }
             }
         }
         end_run(&mut run, &mut bytes);
+        // A byte that is not valid takes three.
+        memory::claim(bytes.len(), 3);
         let mut text = match simdutf8::basic::from_utf8(&bytes) {
             Ok(text) => text.to_owned(),
             Err(_) => String::from_utf8_lossy(&bytes).into_owned(),
@@ -154,9 +171,10 @@ impl Table {
 
 /// One bad byte turns a whole run of fallback bytes into replacement characters.
 fn end_run(run: &mut Vec<u8>, bytes: &mut Vec<u8>) {
+    memory::reserve(bytes, 3 * run.len());
     match std::str::from_utf8(run) {
         Ok(_) => bytes.extend(&*run),
-        Err(_) => bytes.extend("\u{fffd}".repeat(run.len()).as_bytes()),
+        Err(_) => run.iter().for_each(|_| bytes.extend("\u{fffd}".as_bytes())),
     }
     run.clear();
 }

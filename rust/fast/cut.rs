@@ -8,8 +8,15 @@ use tokenizers::TruncationDirection::{Left, Right};
 
 use super::Encoder;
 use super::split::Place;
-use crate::encode::sequence::Enough;
-use crate::{Result, Text};
+use crate::error::Result;
+use crate::text::Text;
+
+/// Lets encoding stop once it has more than `tokens` from the end that truncation keeps.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub tokens: usize,
+    pub dropped: tokenizers::TruncationDirection,
+}
 
 pub const SEPARATORS: [char; 6] = [' ', '\n', ',', '，', '。', '、'];
 
@@ -27,17 +34,17 @@ fn is_plain(c: char) -> bool {
 }
 
 impl Encoder {
-    /// Puts in `ids` all of the text's ids, or more than `enough.count` from the end that is kept.
-    pub fn encode_enough(
+    /// Puts in `ids` all of the text's ids, or more than `budget.tokens` from the end that is kept.
+    pub fn encode_within(
         &self,
         text: Text,
         split_special_tokens: bool,
-        enough: Enough,
+        budget: Budget,
         ids: &mut Vec<u32>,
     ) -> Result<()> {
         let whole = |error| text.validate().err().unwrap_or(error);
         let mut rest = 0..text.len();
-        while !rest.is_empty() && ids.len() <= enough.count {
+        while !rest.is_empty() && ids.len() <= budget.tokens {
             // Characters for every 8 tokens: a guess at first, and then what this text has needed.
             let rate = match text.len() - rest.len() {
                 0 => {
@@ -49,23 +56,23 @@ impl Encoder {
                 }
                 done => 9 * done / ids.len().max(1),
             };
-            let chars = (enough.count - ids.len()).saturating_add(8).saturating_mul(rate.max(1)) / 8;
+            let chars = (budget.tokens - ids.len()).saturating_add(8).saturating_mul(rate.max(1)) / 8;
             let cuttable = |&at: &usize| has_cut_shape(text, at);
             let holds = |&at: &usize| self.cut_holds(text, at);
-            let cut = match enough.drop {
+            let cut = match budget.dropped {
                 _ if chars.saturating_add(MIN_SAVED) >= rest.len() => None,
                 Right => (rest.start + chars..rest.end).filter(cuttable).take(ATTEMPTS).find(holds),
                 Left => (0..rest.end - chars).rev().filter(cuttable).take(ATTEMPTS).find(holds),
             };
             let (before, part);
-            (part, rest) = match enough.drop {
+            (part, rest) = match budget.dropped {
                 Right => (rest.start..cut.unwrap_or(rest.end), cut.unwrap_or(rest.end)..rest.end),
                 Left => (cut.unwrap_or(0)..rest.end, 0..cut.unwrap_or(0)),
             };
             let place = if part.start == 0 { Place::Start } else { Place::AfterCut };
             before = ids.len();
             self.encode_part(text.slice(part), place, split_special_tokens, ids).map_err(whole)?;
-            if enough.drop == Left {
+            if budget.dropped == Left {
                 ids.rotate_left(before);
             }
         }

@@ -4,10 +4,11 @@ use bitcannon::Span;
 
 use super::split::Place;
 use super::{Encoder, Kind, POOL, Scratch, Work};
-use crate::{Result, Text};
+use crate::error::Result;
+use crate::text::Text;
 
 #[derive(Default)]
-pub struct Buffers {
+pub struct GroupScratch {
     text: String,
     spans: Vec<Span>,
     /// The number of each word's ids.
@@ -22,7 +23,7 @@ enum Step {
     Words(usize),
 }
 
-impl Buffers {
+impl GroupScratch {
     pub fn largest(&self) -> usize {
         self.text
             .capacity()
@@ -35,7 +36,7 @@ impl Encoder {
     /// The ids of all texts, and where each one's end.
     pub fn encode_group(&self, texts: &[Text], split_special_tokens: bool) -> Result<(Vec<u32>, Vec<usize>)> {
         POOL.with(|Scratch { utf8, work: Work { normalized, split, model, group } }| {
-            let Buffers { text: joined, spans, counts, ids, plan } = group;
+            let GroupScratch { text: joined, spans, counts, ids, plan } = group;
             joined.clear();
             spans.clear();
             ids.clear();

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, Anchored, Input, Match, MatchKind, StartKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Anchored, Input, Match, MatchKind, StartKind};
 use foldhash::HashSet;
 use memchr::memmem::Finder;
 use regex_syntax::is_word_character;
 
 use super::Verdict;
-use crate::{AddedSpec, Error, Result};
+use crate::error::{Error, Result};
+use crate::lexicon::Added;
 
 struct Rule {
     id: u32,
@@ -32,9 +33,9 @@ pub struct Matcher {
 }
 
 impl Matcher {
-    pub fn new<'a>(tokens: impl Iterator<Item = (&'a str, &'a AddedSpec)>) -> Verdict<Self> {
+    pub fn new<'a>(tokens: impl Iterator<Item = &'a Added>) -> Verdict<Self> {
         let (mut patterns, mut rules, mut edges) = (Vec::new(), Vec::new(), HashSet::default());
-        for (pattern, AddedSpec { id, token, .. }) in tokens {
+        for Added { id, token, pattern, .. } in tokens {
             let (special, single_word, lstrip, rstrip) = (token.special, token.single_word, token.lstrip, token.rstrip);
             patterns.push(pattern);
             rules.push(Rule { id: *id, special, single_word, lstrip, rstrip });
@@ -46,7 +47,10 @@ impl Matcher {
         let few = firsts.len() <= MOST_STARTS;
         let starts = firsts.iter().filter(|_| few).map(|c| Finder::new(&c.to_string()).into_owned()).collect();
         let kind = if few { StartKind::Anchored } else { StartKind::Unanchored };
-        let build = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).start_kind(kind).build(&patterns);
+        // Every change of the added tokens builds this again, and a DFA would take ten times as long.
+        let mut builder = AhoCorasick::builder();
+        builder.match_kind(MatchKind::LeftmostLongest).start_kind(kind).kind(Some(AhoCorasickKind::ContiguousNFA));
+        let build = || builder.prefilter(!few).build(&patterns);
         let automaton = (!patterns.is_empty()).then(build).transpose().map_err(|error| error.to_string())?;
         Ok(Self { automaton, starts, rules, edges })
     }

@@ -10,26 +10,21 @@ mod matcher;
 mod model;
 mod normalize;
 mod split;
-#[cfg(test)]
-mod sweeps;
-mod trace;
 mod words;
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use crate::added::Added;
-pub use crate::bytes::unspell;
+use crate::error::{Error, Result};
+use crate::lexicon::Lexicon;
+use crate::memory;
 use crate::parallel::pool::{Pool, Reusable};
-use crate::vocabulary::Vocabulary;
-use crate::{Error, Result, Text, parallel};
+use crate::parallel::{self, effort};
+use crate::text::Text;
+pub use cut::Budget;
 use matcher::Matcher;
-pub use model::BpeSpec;
 pub use normalize::Normalizer;
-pub use split::Alphabet;
-use split::{Place, Splitter};
-pub use trace::Spelling;
+use split::Place;
+pub use split::{Alphabet, Splitter};
 pub use words::Words;
 
 /// A part of the fast path, or why the pipeline cannot have it.
@@ -37,9 +32,9 @@ pub type Verdict<T> = std::result::Result<T, String>;
 
 pub struct Encoder {
     raw_tokens: Matcher,
-    normalizer: Arc<Normalizer>,
+    pub normalizer: Arc<Normalizer>,
     normalized_tokens: Matcher,
-    splitter: Splitter,
+    splitter: Arc<Splitter>,
     pub words: Arc<Words>,
 }
 
@@ -52,9 +47,9 @@ struct Scratch {
 #[derive(Default)]
 struct Work {
     normalized: [String; 2],
-    split: split::Buffers,
-    model: words::Buffers,
-    group: group::Buffers,
+    split: split::SplitScratch,
+    model: words::WordScratch,
+    group: group::GroupScratch,
 }
 
 static POOL: Pool<Scratch> = Pool::new();
@@ -81,8 +76,6 @@ impl Reusable for Scratch {
 
 struct Piece<'a> {
     text: &'a str,
-    /// Its position in the input, if normalization left it as it was.
-    start: Option<usize>,
     kind: Kind,
 }
 
@@ -92,21 +85,32 @@ enum Kind {
 }
 
 impl Encoder {
-    pub fn new(
-        vocabulary: &Vocabulary,
-        normalizer: &Verdict<Arc<Normalizer>>,
-        pre_tokenizer: &Value,
-        added: &Added,
-    ) -> Verdict<Self> {
-        let (words, normalizer) = (vocabulary.words.clone()?, normalizer.clone()?);
-        let splitter = Splitter::new(pre_tokenizer, &normalizer, &words)?;
-        let matcher =
-            |normalized| Matcher::new(added.patterns().filter(|(_, spec)| spec.token.normalized == normalized));
-        Ok(Self { raw_tokens: matcher(false)?, normalizer, normalized_tokens: matcher(true)?, splitter, words })
+    pub fn new(normalizer: Arc<Normalizer>, splitter: Splitter, words: Arc<Words>, lexicon: &Lexicon) -> Verdict<Self> {
+        normalizer.verdict()?;
+        let (raw_tokens, normalized_tokens) =
+            (Matcher::new(lexicon.matchable(false))?, Matcher::new(lexicon.matchable(true))?);
+        Ok(Self { raw_tokens, normalizer, normalized_tokens, splitter: Arc::new(splitter), words })
+    }
+
+    /// The same pipeline with other added tokens.
+    pub fn with_tokens(&self, lexicon: &Lexicon) -> Verdict<Self> {
+        let (raw_tokens, normalized_tokens) =
+            (Matcher::new(lexicon.matchable(false))?, Matcher::new(lexicon.matchable(true))?);
+        let (normalizer, splitter, words) = (self.normalizer.clone(), self.splitter.clone(), self.words.clone());
+        Ok(Self { raw_tokens, normalizer, normalized_tokens, splitter, words })
     }
 
     pub fn describe(&self) -> String {
         format!("{} with {}", self.words.model.name(), self.splitter.name())
+    }
+
+    #[cfg(test)]
+    pub fn words_of(&self, text: &str) -> Vec<String> {
+        let mut words = Vec::new();
+        self.splitter.split(text, Place::Start, &mut Default::default(), |text, spans| {
+            words.extend(spans.iter().map(|span| text[span.range()].to_owned()));
+        });
+        words
     }
 
     /// Appends the ids of `text`.
@@ -117,9 +121,12 @@ impl Encoder {
     fn encode_part(&self, text: Text, place: Place, split_special_tokens: bool, ids: &mut Vec<u32>) -> Result<()> {
         POOL.with(|Scratch { utf8, work: Work { normalized, split, model, .. } }| {
             let text = text.to_utf8(utf8)?;
-            ids.reserve(text.len() / 3 + 8);
+            memory::reserve(ids, text.len() / 3 + 8);
             self.pieces(text, place, split_special_tokens, normalized, |piece, beside_token| match piece.kind {
-                Kind::Token(id) => ids.push(id),
+                Kind::Token(id) => {
+                    memory::reserve(ids, 1);
+                    ids.push(id);
+                }
                 Kind::Text(place) => {
                     let mut encode = |ids: &mut Vec<u32>| self.encode_piece(piece.text, place, split, model, ids);
                     match beside_token {
@@ -135,14 +142,14 @@ impl Encoder {
         &self,
         text: &str,
         place: Place,
-        split: &mut split::Buffers,
-        model: &mut words::Buffers,
+        split: &mut split::SplitScratch,
+        model: &mut words::WordScratch,
         ids: &mut Vec<u32>,
     ) {
         let encode = |text, place, split: &mut _, model: &mut _, ids: &mut _| {
             self.splitter.split(text, place, split, |text, spans| self.words.encode(text, spans, model, ids));
         };
-        if text.len() < 2 * parallel::EFFORT_PER_THREAD || parallel::limit() == 1 {
+        if text.len() < 2 * effort::PER_THREAD || parallel::limit() == 1 {
             return encode(text, place, split, model, ids);
         }
         let blocks = Vec::from_iter(self.splitter.blocks(text));
@@ -152,6 +159,7 @@ impl Encoder {
             POOL.with(|Scratch { work, .. }| encode(blocks[index], place, &mut work.split, &mut work.model, &mut ids));
             ids
         });
+        memory::reserve(ids, results.iter().map(Vec::len).sum());
         results.iter().for_each(|result| ids.extend_from_slice(result));
     }
 
@@ -168,7 +176,7 @@ impl Encoder {
         self.raw_tokens.split(text, split_special_tokens, |outer, id| {
             let raw = &text[outer.clone()];
             if let Some(id) = id {
-                each(Piece { text: raw, start: Some(outer.start), kind: Kind::Token(id) }, true);
+                each(Piece { text: raw, kind: Kind::Token(id) }, true);
                 return Ok(());
             }
             let place = if outer.start == 0 { place } else { Place::AfterToken };
@@ -179,9 +187,8 @@ impl Encoder {
             }
             self.normalized_tokens.split(normal, split_special_tokens, |inner, id| {
                 let kind = id.map_or(Kind::Text(if inner.start == 0 { place } else { Place::AfterToken }), Kind::Token);
-                let start = changed.is_none().then_some(outer.start + inner.start);
                 let partial = raw.len() < text.len() || inner.len() < normal.len();
-                each(Piece { text: &normal[inner], start, kind }, partial);
+                each(Piece { text: &normal[inner], kind }, partial);
                 Ok(())
             })
         })

@@ -1,24 +1,28 @@
 //! Words to ids: a model with the caches in front of it.
 
 use bitcannon::Span;
-use tokenizers::models::wordpiece::WordPiece as GeneralWordPiece;
 
 use super::cache::chat::ChatCache;
-use super::model::{self, Bpe, BpeSpec, Computed, Model, Unigram, WordPiece};
+use super::model::{self, Bpe, Computed, Model, Unigram, WordPiece};
 use super::{Alphabet, Verdict};
 use crate::config::CACHE_BYTES;
 use crate::fast::cache::word::{self as cache, WordCache};
+use crate::memory;
+use crate::vocabulary::{Kind, Vocabulary};
 
 /// A small vocabulary has few words to remember, so it gets less than the whole budget.
 const CACHE_BYTES_PER_TOKEN: usize = 1024;
 
+/// The most that a model needs for a byte of a word.
+const BYTES_PER_BYTE: usize = 64;
+
 #[derive(Default)]
-pub struct Buffers {
-    cache: cache::Buffers,
-    model: model::Buffers,
+pub struct WordScratch {
+    cache: cache::CacheScratch,
+    model: model::ModelScratch,
 }
 
-impl Buffers {
+impl WordScratch {
     pub fn largest(&self) -> usize {
         self.cache.computed.bytes().max(self.model.largest())
     }
@@ -32,33 +36,22 @@ pub struct Words {
 }
 
 impl Words {
-    pub fn bpe(spec: &BpeSpec, alphabet: Alphabet) -> Verdict<Self> {
-        let (bpe, tokens) = Bpe::new(spec, alphabet)?;
-        let words = Self::new(alphabet, Model::Bpe(Box::new(bpe)), spec.vocab.len())?;
+    pub fn new(vocabulary: &Vocabulary, alphabet: Alphabet) -> Verdict<Self> {
+        let (model, whole_words) = match vocabulary.kind {
+            Kind::Bpe => Bpe::new(vocabulary, alphabet).map(|(bpe, words)| (Model::Bpe(Box::new(bpe)), words))?,
+            kind if alphabet == Alphabet::Bytes => return Err(format!("{} runs on bytes", kind.name())),
+            Kind::WordPiece => (Model::WordPiece(WordPiece::new(vocabulary)?), Vec::new()),
+            Kind::Unigram => (Model::Unigram(Unigram::new(vocabulary)?), Vec::new()),
+            Kind::WordLevel => return Err("the model is WordLevel".into()),
+        };
+        let half = CACHE_BYTES.get().min(vocabulary.size() * CACHE_BYTES_PER_TOKEN) / 2;
+        let cache = WordCache::new(half);
         // Rare tokens go in first, so that frequent ones win the slots.
-        words.cache.seed(tokens.iter().rev().map(|(word, id)| (word.as_str(), *id)));
-        Ok(words)
+        cache.seed(whole_words.iter().rev().map(|(word, id)| (word.as_str(), *id)));
+        Ok(Self { alphabet, model, cache, turns: ChatCache::new(half) })
     }
 
-    pub fn wordpiece(model: &GeneralWordPiece, alphabet: Alphabet) -> Verdict<Self> {
-        Self::new(alphabet, Model::WordPiece(WordPiece::new(model)?), tokenizers::Model::get_vocab_size(model))
-    }
-
-    pub fn unigram(json: &[u8], alphabet: Alphabet) -> Verdict<Self> {
-        let model = Unigram::new(json)?;
-        let size = model.len();
-        Self::new(alphabet, Model::Unigram(model), size)
-    }
-
-    fn new(alphabet: Alphabet, model: Model, size: usize) -> Verdict<Self> {
-        if alphabet == Alphabet::Bytes && !matches!(model, Model::Bpe(_)) {
-            return Err(format!("{} runs on bytes", model.name()));
-        }
-        let half = CACHE_BYTES.get().min(size * CACHE_BYTES_PER_TOKEN) / 2;
-        Ok(Self { alphabet, model, cache: WordCache::new(half), turns: ChatCache::new(half) })
-    }
-
-    pub fn encode(&self, text: &str, spans: &[Span], buffers: &mut Buffers, out: &mut Vec<u32>) {
+    pub fn encode(&self, text: &str, spans: &[Span], buffers: &mut WordScratch, out: &mut Vec<u32>) {
         self.encode_counting(text, spans, buffers, out, |_, _| {});
     }
 
@@ -67,11 +60,13 @@ impl Words {
         &self,
         text: &str,
         spans: &[Span],
-        buffers: &mut Buffers,
+        buffers: &mut WordScratch,
         out: &mut Vec<u32>,
         count: impl FnMut(usize, usize),
     ) {
+        memory::reserve(out, text.len());
         let compute = |missed: &[Span], computed: &mut Computed| {
+            memory::claim(missed.iter().map(|word| word.range().len()).sum(), BYTES_PER_BYTE);
             self.model.encode(text, missed, &self.cache, &mut buffers.model, computed);
         };
         self.cache.encode((text, spans), &mut buffers.cache, out, count, compute);

@@ -39,7 +39,6 @@ struct Helper {
 static HELPERS: ArcSwapOption<Vec<Arc<Helper>>> = ArcSwapOption::const_empty();
 
 /// Ends the helpers that are not at work, since Python warns about a fork beside other threads.
-#[cfg(feature = "python")]
 pub fn dismiss() {
     for claim in HELPERS.load_full().iter().flat_map(|helpers| helpers.iter()).filter_map(|helper| helper.claim()) {
         *lock(&claim.0.state) = State::Absent;
@@ -49,7 +48,6 @@ pub fn dismiss() {
 }
 
 /// A forked child has none of its parent's threads, and must not touch their handles.
-#[cfg(feature = "python")]
 pub fn forget() {
     std::mem::forget(HELPERS.swap(None));
 }
@@ -130,8 +128,9 @@ impl Helper {
 /// Starts a thread on another core. In a virtual machine, Linux often queues it behind its busy parent
 /// while a core sleeps, and a batch then takes half as long again.
 fn start(body: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
-    let handle = thread::Builder::new().name("tokpool".into()).spawn(body)?;
-    #[cfg(target_os = "linux")]
+    // Without a size, the standard library would call `getenv` for one.
+    let handle = thread::Builder::new().name("tokpool".into()).stack_size(2 << 20).spawn(body)?;
+    #[cfg(all(target_os = "linux", not(tokpool_without = "affinity")))]
     // SAFETY: zero bytes are an empty set, each call is told the set's size, and the handle keeps the
     // thread's id valid. The thread ends up with the cores that it inherited.
     unsafe {
@@ -145,4 +144,68 @@ fn start(body: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>
         }
     }
     Ok(handle)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+
+    use super::*;
+
+    /// Offers `job` to a helper of the test's own, and ends the claim once `meanwhile` has run.
+    fn offering(helper: &Arc<Helper>, job: impl Fn() + Sync + 'static, meanwhile: impl FnOnce()) {
+        let _claim = helper.offer(Box::leak(Box::new(job))).unwrap();
+        meanwhile();
+    }
+
+    fn until(ready: impl Fn() -> bool) {
+        let since = Instant::now();
+        while !ready() {
+            assert!(since.elapsed() < Duration::from_secs(20));
+            thread::yield_now();
+        }
+    }
+
+    #[test]
+    fn a_caller_outlasts_the_job_that_a_helper_began() {
+        static STAGE: AtomicUsize = AtomicUsize::new(0);
+        let job = || {
+            STAGE.store(1, Relaxed);
+            thread::sleep(Duration::from_millis(50));
+            STAGE.store(2, Relaxed);
+        };
+        offering(&Arc::default(), job, || until(|| STAGE.load(Relaxed) > 0));
+        assert_eq!(STAGE.load(Relaxed), 2);
+    }
+
+    #[test]
+    fn a_job_never_starts_after_its_caller_has_left() {
+        static OFFERED: AtomicBool = AtomicBool::new(false);
+        static LATE: AtomicBool = AtomicBool::new(false);
+        let helper = Arc::default();
+        for _ in 0..300 {
+            OFFERED.store(true, Relaxed);
+            offering(&helper, || _ = LATE.fetch_or(!OFFERED.load(Relaxed), Relaxed), || {});
+            OFFERED.store(false, Relaxed);
+            thread::sleep(Duration::from_micros(200));
+        }
+        assert!(!LATE.load(Relaxed));
+    }
+
+    #[test]
+    fn a_helper_serves_one_caller_at_a_time() {
+        let helper = Arc::default();
+        offering(&helper, || {}, || assert!(helper.offer(&|| {}).is_none()));
+        assert!(helper.offer(&|| {}).is_some());
+    }
+
+    #[test]
+    fn an_idle_helper_ends_and_comes_back_for_the_next_job() {
+        static RUNS: AtomicUsize = AtomicUsize::new(0);
+        let helper = Arc::default();
+        for run in 1..=2 {
+            offering(&helper, || _ = RUNS.fetch_add(1, Relaxed), || until(|| RUNS.load(Relaxed) == run));
+            until(|| lock(&helper.thread).as_ref().is_some_and(JoinHandle::is_finished));
+        }
+    }
 }

@@ -7,20 +7,18 @@ use std::thread;
 
 use crate::config::THREADS;
 
+pub mod effort;
 pub mod helpers;
 pub mod pool;
-
-/// The `Snapshot::effort` that pays for waking one more thread: about 80 µs.
-pub const EFFORT_PER_THREAD: usize = 10_000;
 
 static SWITCHED_OFF: AtomicBool = AtomicBool::new(false);
 static CORES: AtomicUsize = AtomicUsize::new(0);
 
-/// Reads `TOKENIZERS_PARALLELISM`. Call it with the GIL, under which Python changes the environment.
-#[cfg(feature = "python")]
-pub fn read_environment() {
-    let off = |value: String| ["", "0", "f", "false", "n", "no", "off"].contains(&&*value.to_lowercase());
-    let off = std::env::var("TOKENIZERS_PARALLELISM").is_ok_and(off);
+/// Takes the value of `TOKENIZERS_PARALLELISM`. Python reads it, because without a GIL nothing guards
+/// `getenv` against a thread that changes the environment.
+pub fn follow_environment(parallelism: Option<&str>) {
+    let off =
+        parallelism.is_some_and(|value| ["", "0", "f", "false", "n", "no", "off"].contains(&&*value.to_lowercase()));
     if SWITCHED_OFF.load(Relaxed) != off {
         SWITCHED_OFF.store(off, Relaxed);
     }
@@ -43,7 +41,6 @@ pub fn limit() -> usize {
 }
 
 /// A forked child may be given other cores.
-#[cfg(feature = "python")]
 pub fn after_fork() {
     helpers::forget();
     CORES.store(0, Relaxed);
@@ -52,7 +49,7 @@ pub fn after_fork() {
 /// `work` of each index below `count`, in order, on as many threads as `effort` pays for. The caller
 /// works too, so the result is the same when no thread can be started.
 pub fn map<R: Send>(count: usize, effort: usize, work: impl Fn(usize) -> R + Sync) -> Vec<R> {
-    let wanted = count.min(effort / EFFORT_PER_THREAD);
+    let wanted = count.min(effort / effort::PER_THREAD);
     let threads = if wanted > 1 { wanted.min(limit()) } else { 1 };
     if threads <= 1 {
         return (0..count).map(work).collect();

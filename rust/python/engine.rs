@@ -1,36 +1,51 @@
 //! A snapshot as Python sees it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
-use tokenizers::{AddedToken, Model, PaddingParams, PaddingStrategy, TruncationParams};
+use tokenizers::{AddedToken, PaddingParams, PaddingStrategy, TruncationParams};
 
-use super::arguments::{padding_side, truncation_side, truncation_strategy};
-use super::inputs::{self, Held};
+use super::inputs::{self, Held, padding_side, truncation_side, truncation_strategy};
 use super::ints::Ints;
+use super::outputs::{self, Object};
 use super::rows::Rows;
 use super::stream::DecodeStream;
-use super::{BRIEF, run};
-use crate::{AddedSpec, Batch, Item, Options, Parts, Snapshot};
+use super::work::run;
+use crate::encode::{self, Batch, Options};
+use crate::lexicon::Added;
+use crate::parallel::effort::{self, BRIEF};
+use crate::snapshot::{Additions, Parts, Snapshot};
+use crate::tokens::Item;
 
 #[pyclass(frozen, module = "tokpool._native")]
-#[derive(Clone)]
 pub struct Engine {
-    pub snapshot: Arc<Snapshot>,
+    pub snapshot: Snapshot,
     pub ints: Ints,
+    /// Whether transformers has had its chance to warn that BPE text is not cleaned up.
+    pub clean_up_noted: AtomicBool,
 }
 
-/// Id, content, shown, single_word, lstrip, rstrip, normalized, special.
-type AddedTuple = (u32, String, String, bool, bool, bool, bool, bool);
+/// The Python package's `Added`.
+#[derive(FromPyObject)]
+struct AddedFields {
+    id: u32,
+    content: String,
+    shown: String,
+    single_word: bool,
+    lstrip: bool,
+    rstrip: bool,
+    normalized: bool,
+    acts_special: bool,
+}
 
-fn added_specs(added: Vec<AddedTuple>) -> Vec<AddedSpec> {
-    let spec = |(id, content, shown, single_word, lstrip, rstrip, normalized, special)| AddedSpec {
-        id,
-        token: AddedToken { content, single_word, lstrip, rstrip, normalized, special },
-        shown,
+fn added_tokens(added: Vec<AddedFields>) -> Vec<Added> {
+    let token = |AddedFields { id, content, shown, single_word, lstrip, rstrip, normalized, acts_special }| {
+        let token = AddedToken { content, single_word, lstrip, rstrip, normalized, special: acts_special };
+        Added { id, token, shown, pattern: String::new() }
     };
-    added.into_iter().map(spec).collect()
+    added.into_iter().map(token).collect()
 }
 
 /// `base` with the parts that `given` names replaced by their JSON.
@@ -83,51 +98,63 @@ impl Padding {
 }
 
 impl Engine {
+    fn of(py: Python, snapshot: Snapshot) -> Self {
+        let ints = Ints::covering(py, snapshot.lexicon.vocabulary.id_limit() + snapshot.lexicon.added.len());
+        Self { snapshot, ints, clean_up_noted: AtomicBool::new(false) }
+    }
+
     pub fn batch(&self, py: Python, items: &[Item<Held>], options: Options) -> PyResult<Batch> {
-        let (snapshot, items) = (&*self.snapshot, inputs::borrow(py, items)?);
-        run(py, snapshot.effort(&items, BRIEF), || snapshot.encode(&items, options))
+        let (snapshot, items) = (&self.snapshot, inputs::borrow(py, items)?);
+        run(py, encode::effort(snapshot, &items, options.aligned), || encode::batch(snapshot, &items, options))
     }
 
     pub fn texts(&self, py: Python, batch: &[Vec<u32>], skip_special_tokens: bool) -> PyResult<Vec<String>> {
-        let snapshot = &*self.snapshot;
-        let effort = batch.iter().map(Vec::len).sum::<usize>() * if snapshot.decoding.has_table() { 1 } else { 50 };
-        run(py, effort, || batch.iter().map(|ids| snapshot.decode(ids, skip_special_tokens)).collect())
+        let decoding = &*self.snapshot.decoding;
+        let effort = effort::decoding(batch.iter().map(Vec::len).sum(), decoding.has_table());
+        run(py, effort, || batch.iter().map(|ids| decoding.decode(ids, skip_special_tokens)).collect())
     }
 }
 
 #[pymethods]
 impl Engine {
     #[new]
-    fn new(py: Python, model: &[u8], given: &Bound<PyDict>, added: Vec<AddedTuple>) -> PyResult<Self> {
+    fn new(py: Python, model: &[u8], given: &Bound<PyDict>, added: Vec<AddedFields>) -> PyResult<Self> {
         let null = || Arc::from(&b"null"[..]);
         let empty = Parts { normalizer: null(), pre_tokenizer: null(), post_processor: null(), decoder: null() };
-        let (parts, added) = (parts(empty, given)?, added_specs(added));
-        let snapshot = run(py, BRIEF, || Snapshot::new(model, parts, added))?;
-        let ints = Ints::covering(py, snapshot.vocabulary.id_limit + snapshot.added.specs.len());
-        Ok(Self { snapshot: Arc::new(snapshot), ints })
+        let (parts, added) = (parts(empty, given)?, added_tokens(added));
+        Ok(Self::of(py, run(py, usize::MAX, || Snapshot::new(model, parts, added))?))
     }
 
-    /// Stays attached, so that no fork can come while it holds the regex compiler's global lock.
-    fn changed(&self, given: &Bound<PyDict>, added: Option<Vec<AddedTuple>>) -> PyResult<Self> {
-        let snapshot = self.snapshot.changed(parts(self.snapshot.parts.clone(), given)?, added.map(added_specs))?;
-        Ok(Self { snapshot: Arc::new(snapshot), ints: self.ints })
+    /// With the `given` parts, and with `added` beside its added tokens or in their place. It stays
+    /// attached, so that no fork can come while it holds the regex compiler's global lock.
+    fn changed(&self, given: &Bound<PyDict>, added: Vec<AddedFields>, in_their_place: bool) -> PyResult<Self> {
+        let additions = if in_their_place { Additions::All } else { Additions::More }(added_tokens(added));
+        Ok(Self::of(given.py(), self.snapshot.changed(parts(self.snapshot.parts.clone(), given)?, additions)?))
     }
 
     fn model_json<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        let model = &self.snapshot.vocabulary.model;
-        Ok(PyBytes::new(py, &run(py, BRIEF, || Ok(serde_json::to_vec(model)?))?))
+        Ok(PyBytes::new(py, &run(py, BRIEF, || self.snapshot.lexicon.vocabulary.json())?))
     }
 
     fn model_size(&self) -> usize {
-        self.snapshot.vocabulary.model.get_vocab_size()
+        self.snapshot.lexicon.vocabulary.size()
     }
 
     fn token_to_id(&self, token: &str) -> Option<u32> {
-        self.snapshot.token_to_id(token)
+        self.snapshot.lexicon.id(token)
     }
 
-    fn id_to_token(&self, id: &Bound<PyAny>) -> PyResult<Option<String>> {
-        Ok(self.snapshot.id_to_token(inputs::id(id).map_err(|error| error.at("ids"))?))
+    fn id_to_token(&self, id: &Bound<PyAny>) -> PyResult<Option<&str>> {
+        Ok(self.snapshot.lexicon.token(inputs::id(id).map_err(|error| error.at("ids"))?))
+    }
+
+    fn get_vocab<'py>(&self, py: Python<'py>, with_added_tokens: bool) -> PyResult<Bound<'py, PyDict>> {
+        let (vocab, lexicon) = (PyDict::new(py), &self.snapshot.lexicon);
+        let added = lexicon.added.iter().filter(|_| with_added_tokens).map(|added| (&*added.token.content, added.id));
+        for (token, id) in lexicon.vocabulary.iter().chain(added) {
+            vocab.set_item(outputs::string(py, token)?, self.ints.get(py, id)?)?;
+        }
+        Ok(vocab)
     }
 
     fn num_special_tokens_to_add(&self, is_pair: bool) -> usize {
@@ -136,7 +163,7 @@ impl Engine {
 
     /// `kind` says what a sequence is: "text", "words", or "encoded" for a list of `Encoding` states.
     fn encode(
-        &self,
+        slf: Py<Self>,
         items: &Bound<PyAny>,
         kind: &str,
         add_special_tokens: bool,
@@ -153,25 +180,29 @@ impl Engine {
             split_special_tokens,
             truncation: truncation.and_then(Truncation::params),
             padding: padding.and_then(Padding::params),
-            offsets: false,
+            ..Options::default()
         };
-        Ok(Rows::new(self.clone(), self.batch(py, &items, options)?, items))
+        Ok(Rows { batch: slf.get().batch(py, &items, options)?, engine: slf, items })
     }
 
-    fn decode(&self, ids: &Bound<PyAny>, skip_special_tokens: bool) -> PyResult<String> {
+    fn decode<'py>(&self, ids: &Object<'py>, skip_special_tokens: bool) -> PyResult<Object<'py>> {
         let batch = [inputs::ids(ids).map_err(|error| error.at("token_ids"))?];
-        Ok(self.texts(ids.py(), &batch, skip_special_tokens)?.swap_remove(0))
+        outputs::string(ids.py(), &self.texts(ids.py(), &batch, skip_special_tokens)?[0])
     }
 
     fn stream(&self, prompt_ids: &Bound<PyAny>, skip_special_tokens: bool) -> PyResult<Option<DecodeStream>> {
-        DecodeStream::new(self.snapshot.clone(), prompt_ids, skip_special_tokens)
+        DecodeStream::new(self.snapshot.decoding.clone(), prompt_ids, skip_special_tokens)
     }
 
-    /// Whether the fast path is taken, what it runs or why not, whether decoding uses the table,
-    /// and the bytes of the word cache, in the chat cache and of its capacity.
-    fn info(&self) -> (bool, String, bool, usize, usize, usize) {
-        let info = self.snapshot.info();
-        let (fast, reason) = (info.fast.is_ok(), info.fast.unwrap_or_else(|why| why));
-        (fast, reason, info.decodes_by_table, info.word_cache_bytes, info.chat_cache_bytes, info.chat_cache_capacity)
+    /// The entries of `tokpool.info` that the snapshot decides.
+    fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (info, entries) = (self.snapshot.info(), PyDict::new(py));
+        entries.set_item("path", if info.fast.is_ok() { "fast" } else { "general" })?;
+        entries.set_item("reason", info.fast.unwrap_or_else(|why| why))?;
+        entries.set_item("native_decoding", self.snapshot.decoding.has_table())?;
+        entries.set_item("word_cache_bytes", info.word_cache_bytes)?;
+        entries.set_item("chat_cache_bytes", info.chat_cache_bytes)?;
+        entries.set_item("chat_cache_capacity", info.chat_cache_capacity)?;
+        Ok(entries)
     }
 }

@@ -1,158 +1,155 @@
-//! The native base class of every tokpool tokenizer, which serves the usual calls by itself.
+//! The native base class of every tokpool tokenizer. It holds the state, and replaces it under the lock.
 //!
-//! Each `_try_*` method returns `None` where the call needs transformers' own code, or where the
-//! tokenizer has changed since Python last armed the handle.
+//! The lock is taken and released here, where no signal handler runs, so Ctrl-C cannot leave it held.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwapOption, Guard};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyInt, PyList, PyRange, PyString, PyTuple};
-use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, intern};
-use tokenizers::ModelWrapper;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, intern};
 
-use super::arguments::{Arguments, attribute, each_argument, flag, optional};
-use super::engine::Engine;
-use super::inputs::{self, Held};
-use super::rows::{self, Rows};
-use super::{BRIEF, run};
-use crate::{Batch, Column, Error, Input, Item};
+use super::frames::{self, Frame};
+use super::state::{Published, Role, Scope, State, copy_attributes};
 
-/// Counts the changes to a tokenizer. Calls only read it.
-#[pyclass(frozen, module = "tokpool._native")]
-#[derive(Default)]
-pub struct Epoch(AtomicU64);
-
-#[pymethods]
-impl Epoch {
-    #[new]
-    fn new() -> Self {
-        Self::default()
-    }
-
-    fn advance(&self) {
-        self.0.fetch_add(1, Ordering::SeqCst);
-    }
-
-    fn read(&self) -> u64 {
-        self.0.load(Ordering::SeqCst)
-    }
+/// One reentrant lock for all tokenizers, so that a fork can wait for every write in progress.
+#[pyfunction]
+pub fn write_lock(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
+    static LOCK: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    Ok(LOCK.get_or_try_init(py, || py.import("_thread")?.call_method0("RLock").map(Bound::unbind))?.bind(py))
 }
 
-struct Armed {
-    engine: Engine,
-    /// The tokenizer's own `__dict__`, read on every call.
-    attributes: Py<PyDict>,
-    /// A view with that same `__dict__`, for look-ups.
-    reader: Py<PyAny>,
-    epoch: Py<Epoch>,
-    seen: u64,
-    class_version: u32,
-    /// Whether no class or attribute overrides a step of encoding, and of decoding.
-    plain: (bool, bool),
-    /// Rows longer than this may earn transformers' warning.
-    warn_above: usize,
-    /// Whether transformers has had its chance to warn that BPE text is not cleaned up.
-    clean_up_noted: AtomicBool,
-}
-
-#[pyclass(frozen, subclass, module = "tokpool._native")]
-pub struct Handle(ArcSwapOption<Armed>);
-
-/// Changes whenever the object's class is replaced, or it or a base is modified. Zero is unknown.
-fn class_version(object: &Bound<Handle>) -> u32 {
-    // SAFETY: an object keeps its class alive, and CPython itself reads this field atomically.
-    unsafe {
-        let tag = &raw mut (*pyo3::ffi::Py_TYPE(object.as_ptr())).tp_version_tag;
-        std::sync::atomic::AtomicU32::from_ptr(tag).load(Ordering::Relaxed)
-    }
-}
-
-/// The finished batch, its items, and whether the input was a batch.
-type Encoded = (Batch, Vec<Item<Held>>, bool);
-
-impl Armed {
-    fn holds(&self, handle: &Bound<Handle>) -> bool {
-        self.epoch.get().read() == self.seen && self.class_version != 0 && class_version(handle) == self.class_version
-    }
-
-    fn encode<'py>(&self, handle: &Bound<'py, Handle>, arguments: &mut Arguments<'py>) -> PyResult<Option<Encoded>> {
-        let py = handle.py();
-        let options = arguments.options(self.attributes.bind(py), &self.engine.snapshot);
-        // Checked after the attributes are read, so that they belong to this snapshot.
-        let options = options.filter(|_| self.plain.0 && self.holds(handle));
-        let Some((options, (items, batched))) = options.and_then(|options| Some((options, arguments.items()?))) else {
-            return Ok(None);
-        };
-        let batch = self.engine.batch(py, &items, options)?;
-        if arguments.max_length.is_none() && !arguments.quiet {
-            self.warn_if_long(handle, (0..batch.len()).map(|row| batch.row_len(row)))?;
+pub fn holding<R>(lock: &Bound<PyAny>, run: impl FnOnce() -> PyResult<R>) -> PyResult<R> {
+    struct Release<'a, 'py>(&'a Bound<'py, PyAny>);
+    impl Drop for Release<'_, '_> {
+        fn drop(&mut self) {
+            _ = self.0.call_method0(intern!(self.0.py(), "release"));
         }
-        Ok(Some((batch, items, batched)))
     }
-
-    /// `encode(text)`, with at most `add_special_tokens`. Going through a batch would double the
-    /// time of a short call.
-    fn encode_whole<'py>(
-        &self,
-        handle: &Bound<'py, Handle>,
-        args: &Bound<'py, PyTuple>,
-        kwargs: &Bound<'py, PyDict>,
-    ) -> Option<PyResult<Bound<'py, PyList>>> {
-        let (py, snapshot) = (handle.py(), &*self.engine.snapshot);
-        let string = args.get_borrowed_item(0).ok().filter(|_| args.len() == 1)?.cast::<PyString>().ok()?;
-        let add = match kwargs.len() {
-            0 => true,
-            1 => flag(&attribute(kwargs, intern!(py, "add_special_tokens"))?)?,
-            _ => return None,
-        };
-        let split = flag(&attribute(self.attributes.bind(py), intern!(py, "split_special_tokens"))?)?;
-        let text = inputs::text(&string).ok().filter(|_| self.holds(handle) && snapshot.fast.is_ok())?;
-        let effort = if text.len() < BRIEF / 8 {
-            0
-        } else {
-            snapshot.effort(&[Item { first: Input::Text(text), second: None }], BRIEF)
-        };
-        let ids = run(py, effort, || snapshot.encode_whole(text, add, split).transpose()).transpose()?;
-        Some(ids.and_then(|ids| self.warn_if_long(handle, [ids.len()]).and_then(|()| self.engine.ints.list(py, &ids))))
-    }
-
-    fn warn_if_long(&self, handle: &Bound<Handle>, lengths: impl IntoIterator<Item = usize>) -> PyResult<()> {
-        let (py, Some(len)) = (handle.py(), lengths.into_iter().find(|&len| len > self.warn_above)) else {
-            return Ok(());
-        };
-        let ids = PyRange::new(py, 0, len as isize)?;
-        handle.call_method1(intern!(py, "_eventual_warn_about_too_long_sequence"), (ids, py.None(), true)).map(drop)
-    }
-
-    /// Whether the decoder's text is final, with no clean-up of spaces to follow.
-    fn skips_clean_up(&self, py: Python, asked: Option<bool>, nested: bool) -> Option<bool> {
-        let read = |name| flag(&attribute(self.attributes.bind(py), name)?);
-        if !asked.or_else(|| read(intern!(py, "clean_up_tokenization_spaces")))? {
-            return Some(true);
-        }
-        let forced = read(intern!(py, "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"))?;
-        let ignored = !forced && matches!(self.engine.snapshot.vocabulary.model, ModelWrapper::BPE(_));
-        let noted = &self.clean_up_noted;
-        Some(ignored && (nested || noted.load(Ordering::Relaxed) || noted.swap(true, Ordering::Relaxed)))
-    }
+    lock.call_method0(intern!(lock.py(), "acquire"))?;
+    let _release = Release(lock);
+    run()
 }
 
-/// One row's value, or a list of every row's.
-fn per_row<'py>(
-    py: Python<'py>,
-    rows: Option<usize>,
-    value: impl Fn(usize) -> PyResult<Bound<'py, PyList>>,
+/// `with lock: return function(*args)`, with no moment at which a signal could leave the lock held.
+#[pyfunction]
+#[pyo3(signature = (lock, function, *args))]
+pub fn locked<'py>(
+    lock: &Bound<PyAny>,
+    function: &Bound<'py, PyAny>,
+    args: &Bound<'py, PyTuple>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    match rows {
-        None => value(0).map(Bound::into_any),
-        Some(count) => (0..count).map(value).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py),
+    holding(lock, || function.call1(args))
+}
+
+/// A tokenizer has no state until it is first written.
+#[pyclass(frozen, subclass, module = "tokpool._native")]
+pub struct Handle(ArcSwapOption<State>);
+
+pub type Loaded = Guard<Option<Arc<State>>>;
+
+fn own_attributes<'py>(tokenizer: &Bound<'py, Handle>) -> PyResult<Bound<'py, PyDict>> {
+    Ok(tokenizer.getattr(intern!(tokenizer.py(), "__dict__"))?.cast_into()?)
+}
+
+impl Handle {
+    /// The state as it is, current or not.
+    #[inline]
+    pub fn load(&self) -> Loaded {
+        self.0.load()
+    }
+
+    /// A state that was current at some moment during this function. Not for a view, or a thread that is writing.
+    #[inline]
+    pub fn current(tokenizer: &Bound<Self>, scope: Scope) -> PyResult<Loaded> {
+        let loaded = tokenizer.get().load();
+        match &*loaded {
+            Some(state) if !state.is_current(tokenizer, scope)? => Self::renew(tokenizer, state, scope),
+            _ => Ok(loaded),
+        }
+    }
+
+    #[cold]
+    fn renew(tokenizer: &Bound<Self>, stale: &Arc<State>, scope: Scope) -> PyResult<Loaded> {
+        if tokenizer.get().load().as_ref().is_some_and(|state| !Arc::ptr_eq(state, stale)) {
+            return Self::current(tokenizer, scope);
+        }
+        holding(write_lock(tokenizer.py())?, || {
+            frames::inside(tokenizer, Frame::Write, || Self::publish(tokenizer))?;
+            Ok(tokenizer.get().load())
+        })
+    }
+
+    /// What the Python package makes of the backend and the class now.
+    fn read(tokenizer: &Bound<Self>) -> PyResult<Py<Published>> {
+        let py = tokenizer.py();
+        let earlier = tokenizer.get().load().as_ref().map(|state| state.published.clone_ref(py));
+        Ok(tokenizer.call_method1(intern!(py, "_read_state"), (earlier,))?.extract()?)
+    }
+
+    fn publish(tokenizer: &Bound<Self>) -> PyResult<()> {
+        let state = State::new(Self::read(tokenizer)?, own_attributes(tokenizer)?, Role::Live);
+        tokenizer.get().replace(state);
+        Ok(())
+    }
+
+    fn replace(&self, state: State) {
+        if let Some(earlier) = self.0.swap(Some(Arc::new(state))) {
+            earlier.retire();
+        }
+    }
+
+    /// Makes what `change` does appear to other threads all at once.
+    pub fn write<R>(tokenizer: &Bound<Self>, change: impl FnOnce() -> PyResult<R>) -> PyResult<R> {
+        let (py, handle) = (tokenizer.py(), tokenizer.get());
+        if let Some(Frame::Write) = frames::current(tokenizer) {
+            return change();
+        }
+        holding(write_lock(py)?, || {
+            if let Some(state) = &*Self::current(tokenizer, Scope::Everything)? {
+                handle.replace(State::new(
+                    state.published.clone_ref(py),
+                    state.copy_attributes(py)?,
+                    Role::BeforeWrite,
+                ));
+            }
+            frames::inside(tokenizer, Frame::Write, || {
+                let _unfinished = Unfinished(handle);
+                let changed = change();
+                Self::publish(tokenizer).and(changed)
+            })
+        })
+    }
+
+    /// A copy for one call, whose writes go nowhere.
+    pub fn view<'py>(tokenizer: &Bound<'py, Self>) -> PyResult<Bound<'py, Self>> {
+        static SET: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let py = tokenizer.py();
+        let set =
+            SET.get_or_try_init(py, || py.get_type::<PyAny>().getattr("__setattr__").map(Bound::unbind))?.bind(py);
+        let (published, attributes) = Self::_capture(tokenizer)?;
+        let view =
+            py.get_type::<Self>().call_method1(intern!(py, "__new__"), (tokenizer.get_type(),))?.cast_into::<Self>()?;
+        set.call1((&view, intern!(py, "__dict__"), &attributes))?;
+        set.call1((&view, intern!(py, "_call_backend"), py.None()))?;
+        view.get().replace(State::new(published, attributes, Role::View));
+        Ok(view)
+    }
+
+    pub fn is_view(&self) -> bool {
+        self.load().as_ref().is_some_and(|state| state.role == Role::View)
     }
 }
 
-/// A `BatchEncoding`'s data, its rows, its number of sequences, and `return_tensors`.
-type Called<'py> = (Bound<'py, PyDict>, Rows, usize, Option<Bound<'py, PyAny>>);
+/// Leaves a write that could not be published to the next call.
+struct Unfinished<'a>(&'a Handle);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        self.0.load().iter().filter(|state| state.role == Role::BeforeWrite).for_each(|state| state.retire());
+    }
+}
 
 #[pymethods]
 impl Handle {
@@ -162,133 +159,58 @@ impl Handle {
         Self(ArcSwapOption::empty())
     }
 
-    fn _class_version(slf: &Bound<Self>) -> u32 {
-        class_version(slf)
-    }
-
-    /// `seen` is the epoch and the class version from before the rest was worked out.
-    fn _arm(
-        &self,
-        engine: &Engine,
-        reader: Bound<PyAny>,
-        epoch: Py<Epoch>,
-        seen: (u64, u32),
-        plain: (bool, bool),
-        warn_above: usize,
-    ) -> PyResult<()> {
-        let (attributes, reader) = (reader.getattr("__dict__")?.cast_into()?.unbind(), reader.unbind());
-        let (engine, (seen, class_version), clean_up_noted) = (engine.clone(), seen, AtomicBool::new(false));
-        let armed = Armed { engine, attributes, reader, epoch, seen, class_version, plain, warn_above, clean_up_noted };
-        self.0.store(Some(Arc::new(armed)));
-        Ok(())
-    }
-
-    /// What `_arm` was last told, if that still holds.
-    fn _plain(slf: &Bound<Self>) -> Option<(bool, bool)> {
-        slf.get().0.load().as_ref().filter(|armed| armed.holds(slf)).map(|armed| armed.plain)
-    }
-
-    fn _reader(slf: &Bound<Self>) -> Option<Py<PyAny>> {
-        slf.get().0.load().as_ref().filter(|armed| armed.holds(slf)).map(|armed| armed.reader.clone_ref(slf.py()))
-    }
-
-    fn _try_encode<'py>(
-        slf: &Bound<'py, Self>,
+    #[pyo3(signature = (change, *args))]
+    fn _write<'py>(
+        slf: &Bound<Self>,
+        change: &Bound<'py, PyAny>,
         args: &Bound<'py, PyTuple>,
-        kwargs: &Bound<'py, PyDict>,
-    ) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let (py, armed) = (slf.py(), slf.get().0.load());
-        let Some(armed) = armed.as_ref().filter(|armed| armed.plain.0) else { return Ok(None) };
-        if let Some(ids) = armed.encode_whole(slf, args, kwargs) {
-            return ids.map(|ids| Some(ids.into_any()));
+    ) -> PyResult<Bound<'py, PyAny>> {
+        Self::write(slf, || change.call1(args))
+    }
+
+    fn _is_writing(slf: &Bound<Self>) -> bool {
+        matches!(frames::current(slf), Some(Frame::Write))
+    }
+
+    /// The view that this thread's call runs on, if any. Its native calls end here, since the caller may
+    /// go on to edit its backend.
+    fn _enter_view(slf: &Bound<Self>) -> PyResult<Option<Py<PyAny>>> {
+        let view = match frames::current(slf) {
+            Some(Frame::Call(view)) => view.into_bound(slf.py()).cast_into::<Self>()?,
+            _ if slf.get().is_view() => slf.clone(),
+            _ => return Ok(None),
+        };
+        view.get().load().iter().for_each(|state| state.retire());
+        Ok(Some(view.into_any().unbind()))
+    }
+
+    /// The current state, without the attributes.
+    fn _published(slf: &Bound<Self>) -> PyResult<Py<Published>> {
+        if Self::_is_writing(slf) {
+            return Self::read(slf);
         }
-        let Some(mut arguments) = Arguments::parse(args, kwargs).filter(|arguments| arguments.tensors.is_none()) else {
-            return Ok(None);
-        };
-        let Some((batch, _, batched)) = armed.encode(slf, &mut arguments)? else { return Ok(None) };
-        per_row(py, batched.then_some(batch.len()), |row| rows::list(py, &armed.engine, &batch, row, Column::Ids))
-            .map(Some)
+        let loaded = if slf.get().is_view() { slf.get().load() } else { Self::current(slf, Scope::Everything)? };
+        match &*loaded {
+            Some(state) => Ok(state.published.clone_ref(slf.py())),
+            None => Err(pyo3::exceptions::PyAttributeError::new_err("the tokenizer has not been initialized")),
+        }
     }
 
-    fn _try_call<'py>(
-        slf: &Bound<'py, Self>,
-        args: &Bound<'py, PyTuple>,
-        kwargs: &Bound<'py, PyDict>,
-    ) -> PyResult<Option<Called<'py>>> {
-        let (py, armed) = (slf.py(), slf.get().0.load());
-        let (Some(armed), Some(mut arguments)) = (armed.as_ref(), Arguments::parse(args, kwargs)) else {
-            return Ok(None);
-        };
-        let Some(()) = arguments.settle_masks(armed.attributes.bind(py)) else { return Ok(None) };
-        let Some((batch, items, batched)) = armed.encode(slf, &mut arguments)? else { return Ok(None) };
-        let (count, rows, data) = (batch.len(), Rows::new(armed.engine.clone(), batch, items), PyDict::new(py));
-        let nested = (batched || arguments.tensors.is_some()).then_some(count);
-        let matrix = arguments.tensors.as_ref().and_then(|_| rows.width());
-        for (name, column, wanted) in [
-            (intern!(py, "input_ids"), Column::Ids, true),
-            (intern!(py, "token_type_ids"), Column::TypeIds, arguments.token_type_ids == Some(true)),
-            (intern!(py, "attention_mask"), Column::AttentionMask, arguments.attention_mask == Some(true)),
-            (intern!(py, "special_tokens_mask"), Column::SpecialTokensMask, arguments.special_tokens_mask),
-        ] {
-            if wanted {
-                let lists = || per_row(py, nested, |row| rows.list(py, row, column));
-                data.set_item(name, matrix.map_or_else(lists, |width| rows.array(py, width, column))?)?;
+    /// The current state, and a private copy of the attributes that go with it.
+    fn _capture<'py>(slf: &Bound<'py, Self>) -> PyResult<(Py<Published>, Bound<'py, PyDict>)> {
+        while !Self::_is_writing(slf) && !slf.get().is_view() {
+            let Some(state) = &*Self::current(slf, Scope::Everything)? else { break };
+            let attributes = state.copy_attributes(slf.py())?;
+            if !state.is_retired() {
+                return Ok((state.published.clone_ref(slf.py()), attributes));
             }
         }
-        if arguments.offsets {
-            let lists = || per_row(py, nested, |row| rows.offset_list(py, row));
-            data.set_item("offset_mapping", matrix.map_or_else(lists, |width| rows.offset_array(py, width))?)?;
-        }
-        if arguments.length {
-            data.set_item("length", PyList::new(py, (0..count).map(|row| rows.batch.row_len(row)))?)?;
-        }
-        let n_sequences = rows.n_sequences(0)?;
-        Ok(Some((data, rows, n_sequences, arguments.tensors)))
-    }
-
-    /// `decode`, or with `batch` set, `batch_decode`.
-    fn _try_decode<'py>(
-        slf: &Bound<'py, Self>,
-        args: &Bound<'py, PyTuple>,
-        kwargs: &Bound<'py, PyDict>,
-        batch: bool,
-    ) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let (py, armed, first) = (slf.py(), slf.get().0.load(), if batch { "sequences" } else { "token_ids" });
-        let (mut ids, mut skip, mut clean) = (None, false, None);
-        let parsed = each_argument(&[first, "skip_special_tokens"], args, kwargs, |name, value| {
-            match name {
-                _ if name == first => ids = Some(inputs::listed(&value)),
-                "skip_special_tokens" => skip = flag(&value)?,
-                "clean_up_tokenization_spaces" => clean = optional(&value, flag)?,
-                _ => return None,
-            }
-            Some(())
-        });
-        let (Some(armed), Some(ids), Some(())) = (armed.as_ref(), ids, parsed) else { return Ok(None) };
-        let listed = inputs::is_list(&ids);
-        let nested = listed && ids.get_item(0).is_ok_and(|first| inputs::is_list(&first));
-        let usual = if batch { nested } else { listed || ids.is_instance_of::<PyInt>() };
-        if !(usual && armed.plain.1 && armed.skips_clean_up(py, clean, nested) == Some(true) && armed.holds(slf)) {
-            return Ok(None);
-        }
-        let rows = match (nested, listed) {
-            (true, _) => inputs::batch(&ids, inputs::ids),
-            (_, true) => inputs::ids(&ids).map(|ids| vec![ids]),
-            _ => inputs::id(&ids).map(|id| vec![vec![id]]),
-        };
-        let texts = match rows {
-            Ok(rows) => armed.engine.texts(py, &rows, skip)?,
-            Err(error @ Error::Overflow(_)) => return Err(error.at(first).into()),
-            // transformers converts some objects that are not ints yet.
-            Err(_) => return Ok(None),
-        };
-        if nested { texts.into_bound_py_any(py) } else { Ok(PyString::new(py, &texts[0]).into_any()) }.map(Some)
+        Ok((Self::_published(slf)?, copy_attributes(&own_attributes(slf)?)?))
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
-        self.0
-            .load()
-            .as_ref()
-            .map_or(Ok(()), |armed| visit.call(&armed.attributes).and_then(|()| visit.call(&armed.reader)))
+        self.load()
+            .iter()
+            .try_for_each(|state| visit.call(&state.attributes).and_then(|()| visit.call(&state.published)))
     }
 }

@@ -3,9 +3,13 @@
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyInt, PyList, PyString, PyTuple, string::PyStringData};
-use tokenizers::Encoding;
+use tokenizers::{Encoding, PaddingDirection, TruncationDirection, TruncationStrategy};
 
-use crate::{Error, Input, Item, Result, Text};
+use crate::encode::Input;
+use crate::error::{Error, Result, contain};
+use crate::memory;
+use crate::text::Text;
+use crate::tokens::Item;
 
 /// An input that keeps its strings alive, so that it can be read without the GIL and again later.
 pub enum Held {
@@ -33,7 +37,11 @@ impl Held {
 
     pub fn new(object: &Bound<PyAny>, words: bool) -> Result<Self> {
         let string = |object: &Bound<PyAny>| match object.cast::<PyString>() {
-            Ok(string) => Ok(string.clone().unbind()),
+            Ok(string) if string.is_exact_instance_of::<PyString>() => Ok(string.clone().unbind()),
+            // An instance of a subclass could refer to its own encoding, in a cycle that the collector cannot see.
+            Ok(string) => (object.py().get_type::<PyString>().call_method1("__str__", (string,)))
+                .and_then(|exact| Ok(exact.cast_into::<PyString>()?.unbind()))
+                .map_err(|error| Error::Memory(error.to_string())),
             Err(_) => Err(expected("a str", object)),
         };
         if !words {
@@ -107,6 +115,19 @@ pub fn elements<'py>(object: &Bound<'py, PyAny>) -> Option<Vec<Bound<'py, PyAny>
 }
 
 pub fn ids(object: &Bound<PyAny>) -> Result<Vec<u32>> {
+    ids_by(object, id)
+}
+
+/// The same, but for arrays of one id, which transformers takes for rows.
+pub fn scalar_ids(object: &Bound<PyAny>) -> Result<Vec<u32>> {
+    ids_by(object, |element| {
+        let scalar = || element.getattr("ndim").is_ok_and(|ndim| ndim.eq(0).unwrap_or(false));
+        if element.is_instance_of::<PyInt>() || scalar() { id(element) } else { Err(expected("an int", element)) }
+    })
+}
+
+#[inline]
+fn ids_by(object: &Bound<PyAny>, id: impl Fn(&Bound<PyAny>) -> Result<u32>) -> Result<Vec<u32>> {
     let mut ids = Vec::new();
     let push = |ids: &mut Vec<u32>, object: Bound<PyAny>| {
         ids.push(id(&object).map_err(|error| error.at(format!("position {}", ids.len())))?);
@@ -114,7 +135,10 @@ pub fn ids(object: &Bound<PyAny>) -> Result<Vec<u32>> {
     };
     let unusable = || expected("a sequence of ints", object);
     if let Ok(list) = object.cast::<PyList>() {
-        ids.reserve(list.len());
+        contain(|| {
+            memory::reserve(&mut ids, list.len());
+            Ok(())
+        })?;
         list.iter().try_for_each(|id| push(&mut ids, id))
     } else if object.is_instance_of::<PyString>()
         || object.is_instance_of::<PyDict>()
@@ -136,6 +160,19 @@ pub fn id(object: &Bound<PyAny>) -> Result<u32> {
         Ok(value) => Error::Overflow(format!("{value} is out of range for a token id (0 to {})", u32::MAX)),
         Err(_) => expected("an int", object),
     })
+}
+
+pub fn truncation_strategy(name: &str) -> Option<TruncationStrategy> {
+    use TruncationStrategy::*;
+    [LongestFirst, OnlyFirst, OnlySecond].into_iter().find(|strategy| strategy.as_ref() == name)
+}
+
+pub fn truncation_side(name: &str) -> Option<TruncationDirection> {
+    [TruncationDirection::Right, TruncationDirection::Left].into_iter().find(|side| side.as_ref() == name)
+}
+
+pub fn padding_side(name: &str) -> Option<PaddingDirection> {
+    [PaddingDirection::Right, PaddingDirection::Left].into_iter().find(|side| side.as_ref() == name)
 }
 
 #[cold]

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
-use pyo3::types::{PyInt, PyList};
+use pyo3::types::PyInt;
 
 use crate::memory::prefetch;
 
@@ -25,7 +25,14 @@ const LEAST: usize = 1 << 15;
 const SMALL: usize = 257;
 
 /// The builds whose reference counts `immortalize` knows. Elsewhere every int is made as needed.
-const KNOWN: bool = cfg!(all(target_pointer_width = "64", target_endian = "little", not(Py_3_15)));
+const KNOWN: bool = cfg!(all(
+    target_pointer_width = "64",
+    target_endian = "little",
+    not(Py_3_15),
+    not(py_sys_config = "Py_TRACE_REFS"),
+    not(py_sys_config = "Py_REF_DEBUG"),
+    not(tokpool_without = "ints")
+));
 
 /// One array for the process, which is filled up to the largest vocabulary and never freed.
 #[derive(Clone, Copy)]
@@ -44,18 +51,24 @@ impl Ints {
             filled: 0,
             small: Box::leak(Box::new(std::array::from_fn(|value| PyInt::new(py, value).unbind()))),
         });
-        // SAFETY: `int` is a static type, and these two fields never change.
-        let (header, digit) =
-            unsafe { (ffi::PyLong_Type.tp_basicsize as usize, ffi::PyLong_Type.tp_itemsize as usize) };
-        while KNOWN && digit == 4 && header + digit <= size_of::<Cell>() && ints.filled < count.clamp(LEAST, MOST) {
+        // SAFETY: `object` and `int` are static types, and these fields never change.
+        let [object, header, digit] = unsafe {
+            [ffi::PyBaseObject_Type.tp_basicsize, ffi::PyLong_Type.tp_basicsize, ffi::PyLong_Type.tp_itemsize]
+        }
+        .map(|size| size as usize);
+        let same_header = object == size_of::<ffi::PyObject>();
+        while KNOWN
+            && same_header
+            && digit == 4
+            && header + digit <= size_of::<Cell>()
+            && ints.filled < count.clamp(LEAST, MOST)
+        {
             let (int, cell) = (PyInt::new(py, ints.filled.max(SMALL)), ints.cell(ints.filled));
             // SAFETY: the value has one digit, so its object fits the cell, which lies in the array and
             // is in nobody's `filled` range yet. An int points to nothing but its static type.
             unsafe {
                 cell.cast::<u8>().copy_from(int.as_ptr().cast(), header + digit);
                 immortalize(cell);
-                #[cfg(not(Py_3_12))]
-                ints.small.get(ints.filled).inspect(|small| immortalize(small.as_ptr()));
             }
             ints.filled += 1;
         }
@@ -68,21 +81,28 @@ impl Ints {
     }
 
     #[inline(always)]
-    pub fn get<'py>(self, py: Python<'py>, value: usize) -> Bound<'py, PyInt> {
+    pub fn get<'py>(self, py: Python<'py>, value: u32) -> PyResult<Bound<'py, PyAny>> {
+        let value = value as usize;
         if value >= self.filled {
-            return PyInt::new(py, value);
+            // SAFETY: it returns a new reference, or null with an exception set.
+            return unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyLong_FromSize_t(value)) };
         }
         let int = select_unpredictable(value < SMALL, self.small[value.min(SMALL - 1)].as_ptr(), self.cell(value));
-        // SAFETY: either pointer is an int's, and an immortal object needs no reference of our own.
-        unsafe { Bound::from_owned_ptr(py, int).cast_into_unchecked() }
+        // SAFETY: either pointer is an int's, and an immortal object needs no reference of our own. Before 3.12
+        // CPython's small ints are mortal, so they get one; for the others a stand-in does, which saves a branch.
+        unsafe {
+            #[cfg(not(Py_3_12))]
+            ffi::Py_INCREF(select_unpredictable(value < SMALL, int, self.cell(value % 16)));
+            Ok(Bound::from_owned_ptr(py, int))
+        }
     }
 
-    pub fn list<'py>(self, py: Python<'py>, values: &[u32]) -> PyResult<Bound<'py, PyList>> {
-        // The next garbage collection reads a short list's ints, one cache miss at a time.
+    /// The next garbage collection reads a short list's ints, one cache miss at a time.
+    #[inline]
+    pub fn prefetch(self, values: &[u32]) {
         if values.len() <= 32 {
             values.iter().for_each(|&value| prefetch(self.cell(value as usize)));
         }
-        PyList::new(py, values.iter().map(|&value| self.get(py, value as usize)))
     }
 }
 

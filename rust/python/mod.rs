@@ -1,18 +1,22 @@
 //! The `tokpool._native` module. The Python package is its only caller.
 
-mod arguments;
+mod calls;
 mod engine;
+mod frames;
 mod handle;
 mod inputs;
 mod ints;
+mod method;
+mod outputs;
 mod rows;
+mod state;
 mod stream;
+mod work;
 
-use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
-use pyo3::marker::Ungil;
+use pyo3::exceptions::{PyMemoryError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::error::{Error, Result, contain};
+use crate::error::Error;
 
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
@@ -20,45 +24,36 @@ impl From<Error> for PyErr {
             Error::Value(message) => PyValueError::new_err(message),
             Error::Type(message) => PyTypeError::new_err(message),
             Error::Overflow(message) => PyOverflowError::new_err(message),
+            Error::Memory(message) => PyMemoryError::new_err(message),
         }
     }
-}
-
-/// Work below this, about 20 µs, keeps the GIL. Handing it over costs as much, and getting it back
-/// from a busy thread takes a whole switch interval of 5 ms.
-const BRIEF: usize = 4096;
-
-/// Runs work of the given `Snapshot::effort`.
-fn run<T: Send>(py: Python, effort: usize, work: impl FnOnce() -> Result<T> + Ungil + Send) -> PyResult<T> {
-    if effort < BRIEF {
-        return Ok(contain(work)?);
-    }
-    crate::parallel::read_environment();
-    Ok(py.detach(|| contain(work))?)
 }
 
 #[pymodule(gil_used = false)]
 mod _native {
     use std::collections::BTreeMap;
-    use std::sync::atomic::Ordering::Relaxed;
 
     use pyo3::prelude::*;
 
-    use super::inputs;
     #[pymodule_export]
     use super::{
+        calls::{native_methods, set_result_types},
         engine::Engine,
-        handle::{Epoch, Handle},
-        rows::Rows,
+        handle::{Handle, locked, write_lock},
+        method::{Dispatcher, Place},
+        rows::{RowReader, Rows},
+        state::{Changes, Overrides, Published},
         stream::DecodeStream,
     };
-    use crate::{Input, config, general, parallel};
+    use super::{inputs, work};
+    use crate::encode::{Input, package_stop};
+    use crate::{config, parallel};
 
     #[pymodule_init]
-    fn init(_module: &Bound<PyModule>) -> PyResult<()> {
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
         // Panics become exceptions that carry their message. The hook is this library's alone.
         std::panic::set_hook(Box::new(|_| {}));
-        Ok(())
+        work::read_environment(module.py())
     }
 
     #[pyfunction]
@@ -72,14 +67,14 @@ mod _native {
     }
 
     #[pyfunction]
-    fn batch_threads() -> usize {
-        parallel::read_environment();
-        parallel::limit()
+    fn batch_threads(py: Python) -> PyResult<usize> {
+        work::read_environment(py)?;
+        Ok(parallel::limit())
     }
 
     #[pyfunction]
     fn set_package_stops(stops: bool) {
-        general::PACKAGE_STOPS.store(stops, Relaxed);
+        package_stop::set_installed(stops);
     }
 
     #[pyfunction]

@@ -7,8 +7,10 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::{PyInt, PyString};
 
-use super::{inputs, run};
-use crate::{Result, Snapshot, Stream};
+use super::inputs;
+use super::work::run;
+use crate::decode::{Decoding, Stream};
+use crate::error::{Error, Result};
 
 /// Turns ids into text as they arrive.
 #[pyclass(frozen, module = "tokpool._native")]
@@ -16,20 +18,20 @@ pub struct DecodeStream {
     stream: Mutex<Stream>,
     /// Copies of the stream's own, with which most steps need no lock.
     idle: AtomicBool,
-    snapshot: Arc<Snapshot>,
+    decoding: Arc<Decoding>,
     skip_special_tokens: bool,
 }
 
 impl DecodeStream {
     pub fn new(
-        snapshot: Arc<Snapshot>,
+        decoding: Arc<Decoding>,
         prompt_ids: &Bound<PyAny>,
         skip_special_tokens: bool,
     ) -> PyResult<Option<Self>> {
-        let Some(mut stream) = Stream::new(snapshot.clone(), skip_special_tokens) else { return Ok(None) };
+        let Some(mut stream) = decoding.stream(skip_special_tokens) else { return Ok(None) };
         let ids = inputs::ids(prompt_ids).map_err(|error| error.at("prompt_ids"))?;
         run(prompt_ids.py(), ids.len(), || stream.skip(&ids))?;
-        Ok(Some(Self { idle: stream.is_idle().into(), stream: stream.into(), snapshot, skip_special_tokens }))
+        Ok(Some(Self { idle: stream.is_idle().into(), stream: stream.into(), decoding, skip_special_tokens }))
     }
 
     fn advance<'py>(
@@ -48,11 +50,11 @@ impl DecodeStream {
 impl DecodeStream {
     /// Takes one id or several, and returns the text that they complete, which may be "".
     fn step<'py>(&self, id_or_ids: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyString>> {
-        let (py, placed) = (id_or_ids.py(), |error: crate::Error| error.at("id_or_ids"));
+        let (py, placed) = (id_or_ids.py(), |error: Error| error.at("id_or_ids"));
         let step = |ids: &[u32]| self.advance(py, |stream| stream.step(ids));
         if id_or_ids.is_instance_of::<PyInt>() {
             let id = inputs::id(id_or_ids).map_err(placed)?;
-            let text = self.snapshot.ascii_text(id, self.skip_special_tokens).filter(|_| self.idle.load(Relaxed));
+            let text = self.decoding.ascii_text(id, self.skip_special_tokens).filter(|_| self.idle.load(Relaxed));
             return text.map_or_else(|| step(&[id]), |text| PyString::from_bytes(py, text));
         }
         let listed = inputs::listed(id_or_ids);

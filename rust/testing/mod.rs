@@ -2,16 +2,20 @@
 
 mod pipelines;
 #[cfg(test)]
+mod sweeps;
+#[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use tokenizers::{AddedToken, TruncationDirection};
 
-use tokenizers::{AddedToken, Model, TruncationDirection};
-
-use crate::encode::sequence::Enough;
-use crate::fast::Spelling;
-use crate::{AddedSpec, Input, Snapshot, Stream, Text, general};
-pub use pipelines::PIPELINES;
+use crate::encode::{self, Input};
+use crate::fast::Budget;
+use crate::general::General;
+use crate::lexicon::Added;
+use crate::snapshot::{Additions, Snapshot};
+use crate::text::Text;
+use crate::tokens::Aligned;
+pub use pipelines::{PIPELINES, Pipeline};
 
 /// Pieces that splitters, normalizers and added tokens get wrong.
 #[rustfmt::skip]
@@ -49,17 +53,16 @@ impl Choices<'_> {
 /// Picks a pipeline, added tokens and a text from `data`, and panics if the paths disagree.
 pub fn compare_on(data: &[u8]) {
     let mut choices = Choices(data.iter());
-    let (name, base) = &PIPELINES[choices.next() % PIPELINES.len()];
-    let mut added: Vec<AddedSpec> = Vec::new();
+    let base = &PIPELINES[choices.next() % PIPELINES.len()];
+    let (vocabulary, mut added) = (&base.snapshot.lexicon.vocabulary, Vec::<Added>::new());
     for _ in 0..choices.next() % 4 {
         let flags = choices.next();
         let content: String = (0..1 + flags / 128).map(|_| choices.piece()).collect();
         let [single_word, lstrip, rstrip, normalized, special] = [1, 2, 4, 8, 16].map(|bit| flags & bit != 0);
         if !content.is_empty() && added.iter().all(|spec| spec.token.content != content) {
-            let id =
-                base.vocabulary.model.token_to_id(&content).unwrap_or((base.vocabulary.id_limit + added.len()) as u32);
+            let id = vocabulary.id(&content).unwrap_or((vocabulary.id_limit() + added.len()) as u32);
             let token = AddedToken { content: content.clone(), single_word, lstrip, rstrip, normalized, special };
-            added.push(AddedSpec { id, token, shown: content });
+            added.push(Added { id, token, shown: content, pattern: String::new() });
         }
     }
     let (split_special_tokens, count) = (choices.next() % 4 == 0, choices.next() % 12);
@@ -70,48 +73,54 @@ pub fn compare_on(data: &[u8]) {
             None => text.push_str(&choices.piece()),
         }
     }
-    let context = format!("{name}, {text:?}, split_special_tokens={split_special_tokens}, {added:?}");
-    let snapshot = Arc::new(base.changed(base.parts.clone(), Some(added)).unwrap());
-    compare(&snapshot, &text, split_special_tokens, count, &context);
+    let context = format!("{}, {text:?}, split_special_tokens={split_special_tokens}, {added:?}", base.name);
+    let snapshot = base.snapshot.changed(base.snapshot.parts.clone(), Additions::All(added)).unwrap();
+    compare(&snapshot, &base.oracle(&snapshot), &text, split_special_tokens, count, &context);
 }
 
-fn compare(snapshot: &Arc<Snapshot>, text: &str, split_special_tokens: bool, count: usize, context: &str) {
+fn compare(snapshot: &Snapshot, oracle: &General, text: &str, split_special_tokens: bool, count: usize, context: &str) {
     let units: Vec<u32> = text.chars().map(u32::from).collect();
     let input = Input::Text(Text::Ucs4(&units));
-    let fast = |enough| snapshot.tokens(&input, split_special_tokens, enough).map(|tokens| tokens.ids().to_vec());
-    // Where the crate panics, any result but a panic will do.
-    let (ids, Ok(want)) = (fast(None), general::encode(snapshot, text, None, split_special_tokens, None)) else {
-        return;
+    let fast = |budget| {
+        crate::error::contain(|| Ok(encode::tokens(snapshot, &input, split_special_tokens, budget)?.ids().to_vec()))
     };
-    let all = want.get_ids();
+    let (ids, mut want) = (fast(None), Aligned::default());
+    // Where the crate fails, any result will do.
+    if oracle.encode(text, split_special_tokens, &mut want).is_err() {
+        return;
+    }
+    let all = &want.ids[..];
     assert_eq!(ids.as_deref(), Ok(all), "ids of {context}");
     assert_eq!(
-        snapshot.aligned(&input, split_special_tokens, Spelling::Full, None).as_ref(),
+        encode::aligned(snapshot, &input, split_special_tokens, None).as_ref(),
         Ok(&want),
         "offsets of {context}"
     );
-    let group = snapshot.fast.as_ref().as_ref().unwrap().encode_group(&[Text::Ucs4(&units); 2], split_special_tokens);
-    assert_eq!(group.unwrap(), (all.repeat(2), vec![all.len(), 2 * all.len()]), "a group of {context}");
-    for drop in [TruncationDirection::Right, TruncationDirection::Left] {
-        let some = fast(Some(Enough { count, drop })).unwrap();
-        let kept = if drop == TruncationDirection::Right { all.starts_with(&some) } else { all.ends_with(&some) };
-        assert!(kept && some.len() >= all.len().min(count + 1), "{drop:?} stop after {count} in {context}");
+    if let Ok(fast) = &snapshot.fast {
+        let group = fast.encode_group(&[Text::Ucs4(&units); 2], split_special_tokens);
+        assert_eq!(group.unwrap(), (all.repeat(2), vec![all.len(), 2 * all.len()]), "a group of {context}");
+    }
+    for dropped in [TruncationDirection::Right, TruncationDirection::Left] {
+        let some = fast(Some(Budget { tokens: count, dropped })).unwrap();
+        let kept = if dropped == TruncationDirection::Right { all.starts_with(&some) } else { all.ends_with(&some) };
+        assert!(kept && some.len() >= all.len().min(count + 1), "{dropped:?} stop after {count} in {context}");
     }
     compare_decoding(snapshot, &all[count.min(all.len()) % 3..], split_special_tokens, context);
 }
 
-fn compare_decoding(snapshot: &Arc<Snapshot>, ids: &[u32], skip: bool, context: &str) {
-    let want = general::decode(snapshot, ids, skip).unwrap();
-    assert_eq!(snapshot.decode(ids, skip).unwrap(), want, "decoding {ids:?} of {context}");
-    let mut stream = Stream::new(snapshot.clone(), skip).unwrap();
+fn compare_decoding(snapshot: &Snapshot, ids: &[u32], skip: bool, context: &str) {
+    let decoding = &snapshot.decoding;
+    let want = decoding.decode_by_crate(ids, skip).unwrap();
+    assert_eq!(decoding.decode(ids, skip).unwrap(), want, "decoding {ids:?} of {context}");
+    let mut stream = decoding.stream(skip).unwrap();
     let step = |&id: &u32| {
-        let shortcut = snapshot.ascii_text(id, skip).filter(|_| stream.is_idle());
+        let shortcut = decoding.ascii_text(id, skip).filter(|_| stream.is_idle());
         let text = stream.step(&[id]).unwrap().to_owned();
         assert!(shortcut.is_none_or(|bytes| bytes == text.as_bytes() && stream.is_idle()), "{id} in {context}");
         text
     };
     let streamed = ids.iter().map(step).collect::<String>() + stream.finish();
     // The valid start of an invalid run of fallback bytes has gone out before the run is spoiled.
-    let spoiled = snapshot.token_to_id("<0x80>").is_some() && want.contains('\u{fffd}');
+    let spoiled = snapshot.lexicon.id("<0x80>").is_some() && want.contains('\u{fffd}');
     assert!(spoiled || streamed == want, "streaming {ids:?} gave {streamed:?} in {context}");
 }

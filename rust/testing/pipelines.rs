@@ -6,9 +6,25 @@ use std::sync::{Arc, LazyLock};
 use bitcannon::regexes;
 use serde_json::{Value, json};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
-use tokenizers::{NormalizedString, Normalizer};
+use tokenizers::{ModelWrapper, NormalizedString, Normalizer};
 
-use crate::{Parts, Snapshot};
+use crate::general::General;
+use crate::snapshot::{Parts, Snapshot};
+
+pub struct Pipeline {
+    pub name: &'static str,
+    pub snapshot: Snapshot,
+    /// As the crate itself reads the JSON.
+    model: Arc<ModelWrapper>,
+}
+
+impl Pipeline {
+    /// The crate's steps, for this pipeline's snapshot or one made from it.
+    pub fn oracle(&self, snapshot: &Snapshot) -> General {
+        let Parts { normalizer, pre_tokenizer, .. } = &snapshot.parts;
+        General::new(snapshot.lexicon.clone(), self.model.clone(), normalizer, pre_tokenizer).unwrap()
+    }
+}
 
 pub const SAMPLE: &str = "The quick brown fox's den, and the other foxes' dens, aren't where they'll look. \
     Testing the tester is resting   in nesting.\n\n    def camelCase(x): return x // 1234567 + 3.14\r\n\
@@ -111,7 +127,7 @@ fn precompiled() -> Value {
     serde_json::to_value(tokenizers::normalizers::Precompiled::from(&map).unwrap()).unwrap()
 }
 
-pub static PIPELINES: LazyLock<Vec<(&str, Snapshot)>> = LazyLock::new(|| {
+pub static PIPELINES: LazyLock<Vec<Pipeline>> = LazyLock::new(|| {
     let kind = |name: &str| json!({"type": name});
     let bytes = |prefix: bool, regex: bool| json!({"type": "ByteLevel", "add_prefix_space": prefix, "trim_offsets": true, "use_regex": regex});
     let split = |regexes: &[&str]| {
@@ -192,7 +208,8 @@ pub static PIPELINES: LazyLock<Vec<(&str, Snapshot)>> = LazyLock::new(|| {
         let [normalizer, pre_tokenizer, post_processor, decoder] =
             [normalizer, pre_tokenizer, none(), decoder].map(|part| Arc::from(part.to_string().as_bytes()));
         let parts = Parts { normalizer, pre_tokenizer, post_processor, decoder };
-        (name, Snapshot::new(model.to_string().as_bytes(), parts, Vec::new()).unwrap())
+        let snapshot = Snapshot::new(model.to_string().as_bytes(), parts, Vec::new()).unwrap();
+        Pipeline { name, snapshot, model: serde_json::from_str::<ModelWrapper>(&model.to_string()).unwrap().into() }
     })
     .collect()
 });

@@ -1,20 +1,39 @@
-use std::sync::Arc;
-
 use tokenizers::{Encoding, Token, TruncationDirection, TruncationParams, TruncationStrategy, truncate_encodings};
 
 use super::pipelines::SAMPLE;
-use super::{PIPELINES, compare, compare_on};
+use super::{PIPELINES, Pipeline, compare, compare_on};
 use crate::assemble::truncate;
-use crate::encode::sequence::Enough;
-use crate::{Input, Item, Snapshot, Text};
+use crate::encode::{self, Input};
+use crate::fast::Budget;
+use crate::text::Text;
+use crate::tokens::Item;
 
-fn shared(snapshot: &Snapshot) -> Arc<Snapshot> {
-    Arc::new(snapshot.changed(snapshot.parts.clone(), None).unwrap())
+#[test]
+fn each_module_uses_only_those_below_it() {
+    fn source(path: &std::path::Path) -> String {
+        match std::fs::read_dir(path) {
+            Ok(files) => files.map(|file| source(&file.unwrap().path())).collect(),
+            Err(_) => std::fs::read_to_string(path.with_extension("rs")).unwrap(),
+        }
+    }
+    let modules = Vec::from_iter(
+        include_str!("../lib.rs").lines().filter_map(|line| line.split_once("mod ")?.1.strip_suffix(';')),
+    );
+    assert!(modules.len() > 10);
+    for (index, module) in modules.iter().enumerate() {
+        let source = source(&std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("rust").join(module));
+        for used in source.split(concat!("crate", "::")).skip(1) {
+            let names =
+                used.strip_prefix('{').map_or_else(|| used.split([':', ';']).next(), |list| list.split('}').next());
+            let above = names.unwrap().split(", ").find(|name| modules[..index].contains(name));
+            assert_eq!(above, None, "{module} uses it");
+        }
+    }
 }
 
 #[test]
 fn every_test_pipeline_takes_the_fast_path() {
-    for (name, snapshot) in &*PIPELINES {
+    for Pipeline { name, snapshot, .. } in &*PIPELINES {
         assert_eq!(snapshot.info().fast.err(), None, "{name}");
     }
 }
@@ -31,17 +50,22 @@ fn the_paths_agree_on_random_text_and_added_tokens() {
 #[test]
 fn the_paths_agree_on_text_of_many_blocks() {
     let text = SAMPLE.repeat(200) + &"a".repeat(9000) + &" ".repeat(300);
-    for (name, snapshot) in &*PIPELINES {
-        compare(&shared(snapshot), &text, false, 700, name);
+    for pipeline in &*PIPELINES {
+        compare(&pipeline.snapshot, &pipeline.oracle(&pipeline.snapshot), &text, false, 700, pipeline.name);
     }
 }
 
 #[test]
 fn truncation_stops_early_on_both_sides() {
     let units: Vec<u32> = "den fox qq quick 数据，语言。".repeat(1000).chars().map(u32::from).collect();
-    for (name, snapshot) in PIPELINES.iter().filter(|(name, _)| *name != "unsplit unigram") {
+    for Pipeline { name, snapshot, .. } in PIPELINES.iter().filter(|pipeline| pipeline.name != "unsplit unigram") {
         for drop in [TruncationDirection::Right, TruncationDirection::Left] {
-            let tokens = snapshot.tokens(&Input::Text(Text::Ucs4(&units)), false, Some(Enough { count: 50, drop }));
+            let tokens = encode::tokens(
+                snapshot,
+                &Input::Text(Text::Ucs4(&units)),
+                false,
+                Some(Budget { tokens: 50, dropped: drop }),
+            );
             assert!(tokens.unwrap().ids().len() < 1000, "{name} {drop:?}");
         }
     }

@@ -92,7 +92,7 @@ def _served(tokenizer: Any, mode: str) -> Any:
         @property
         def _tokenizer(self) -> Any:
             # The detokenizer fetches this for each request and never edits it.
-            return self._peek()
+            return self._backend_to_read()
 
         @_tokenizer.setter
         def _tokenizer(self, backend: Any) -> None:

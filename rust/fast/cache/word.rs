@@ -10,7 +10,7 @@ use bitcannon::Span;
 use bytemuck::Zeroable;
 
 use crate::fast::model::Computed;
-use crate::memory::{Table, prefetch};
+use crate::memory::{HugeSlice, prefetch};
 
 /// How many words ahead a slot is fetched from memory.
 const AHEAD: usize = 32;
@@ -29,7 +29,7 @@ type Key<const K: usize> = [u64; K];
 #[derive(Zeroable)]
 #[zeroable(bound = "")]
 #[repr(C, align(32))]
-struct Slot<const K: usize, const V: usize> {
+struct Entry<const K: usize, const V: usize> {
     key: [AtomicU64; K],
     /// Pairs of 32-bit numbers: the state, then the ids. From its low bit up, the state holds
     /// `WRITING`, the number of ids and a version.
@@ -39,18 +39,18 @@ struct Slot<const K: usize, const V: usize> {
 /// Two words of up to 15 bytes and `SHORT_IDS` ids, in one cache line.
 #[derive(Zeroable)]
 #[repr(C, align(64))]
-struct Bucket([Slot<2, 2>; 2]);
+struct Bucket([Entry<2, 2>; 2]);
 
 /// One word of up to 47 bytes and 19 ids, in two lines.
-type LongSlot = Slot<6, 10>;
+type LongEntry = Entry<6, 10>;
 
 pub struct WordCache {
-    short: Table<Bucket>,
-    long: Table<LongSlot>,
+    short: HugeSlice<Bucket>,
+    long: HugeSlice<LongEntry>,
 }
 
 #[derive(Default)]
-pub struct Buffers {
+pub struct CacheScratch {
     /// The ids of the words that were cached.
     found: Vec<u32>,
     missed: Vec<Span>,
@@ -59,7 +59,7 @@ pub struct Buffers {
     pub computed: Computed,
 }
 
-impl<const K: usize, const V: usize> Slot<K, V> {
+impl<const K: usize, const V: usize> Entry<K, V> {
     /// Writes the word's ids to the start of `out`, with rubbish after them, and returns their number.
     #[inline(always)]
     fn read(&self, key: &Key<K>, out: &mut [u32]) -> Option<usize> {
@@ -168,8 +168,11 @@ fn long_key(text: &[u8], span: Span) -> Option<Key<6>> {
 
 impl WordCache {
     pub fn new(bytes: usize) -> Self {
-        let half = (bytes / 2).clamp(size_of::<LongSlot>(), 1 << 32);
-        Self { short: Table::zeroed(half / size_of::<Bucket>()), long: Table::zeroed(half / size_of::<LongSlot>()) }
+        let half = (bytes / 2).clamp(size_of::<LongEntry>(), 1 << 32);
+        Self {
+            short: HugeSlice::zeroed(half / size_of::<Bucket>()),
+            long: HugeSlice::zeroed(half / size_of::<LongEntry>()),
+        }
     }
 
     pub fn bytes(&self) -> usize {
@@ -189,7 +192,7 @@ impl WordCache {
     pub fn encode(
         &self,
         (text, spans): (&str, &[Span]),
-        Buffers { found, missed, gaps, computed }: &mut Buffers,
+        CacheScratch { found, missed, gaps, computed }: &mut CacheScratch,
         out: &mut Vec<u32>,
         mut count: impl FnMut(usize, usize),
         mut compute: impl FnMut(&[Span], &mut Computed),
@@ -279,7 +282,7 @@ impl WordCache {
     }
 
     #[inline(always)]
-    fn long_slot(&self, text: &[u8], span: Span) -> Option<(&LongSlot, Key<6>)> {
+    fn long_slot(&self, text: &[u8], span: Span) -> Option<(&LongEntry, Key<6>)> {
         long_key(text, span).map(|key| (&self.long[place(&self.long, &key)], key))
     }
 
@@ -326,7 +329,7 @@ mod tests {
             for seed in 0..4 {
                 let (cache, words, mut random) = (&cache, &words, fastrand::Rng::with_seed(seed));
                 scope.spawn(move || {
-                    let mut buffers = Buffers::default();
+                    let mut buffers = CacheScratch::default();
                     for round in 0..300_000 {
                         let (word, mut out) = (&words[(round / 3000 + random.usize(..4)) % words.len()], Vec::new());
                         let spans = [Span::new(0, word.len() as u32)];

@@ -1,31 +1,18 @@
 //! Byte-pair encoding of one word, over bytes or over characters.
 
-use ahash::AHashMap;
 use bitcannon::Span;
 use foldhash::{HashMap, HashSet};
-use serde::Deserialize;
 
 use super::Computed;
 use super::joins::Joins;
 use super::merge::Lanes;
 use super::pairs::{NO_RANK, Pairs};
 use super::symbols::Symbols;
+use crate::bytes::unspell;
 use crate::fast::cache::word::{self as cache, WordCache};
 use crate::fast::split::{MARK, span};
-use crate::fast::{Alphabet, Verdict, unspell};
-
-#[derive(Deserialize)]
-pub struct BpeSpec {
-    pub vocab: AHashMap<String, u32>,
-    pub merges: Vec<(String, String)>,
-    pub dropout: Option<f32>,
-    pub unk_token: Option<String>,
-    pub continuing_subword_prefix: Option<String>,
-    pub end_of_word_suffix: Option<String>,
-    pub fuse_unk: bool,
-    pub byte_fallback: bool,
-    pub ignore_merges: bool,
-}
+use crate::fast::{Alphabet, Verdict};
+use crate::vocabulary::Vocabulary;
 
 pub struct Bpe {
     symbols: Symbols,
@@ -40,7 +27,7 @@ pub struct Bpe {
 }
 
 #[derive(Default)]
-pub struct Buffers {
+pub struct BpeScratch {
     parts: Vec<Span>,
     /// Where each word's parts end.
     part_ends: Vec<usize>,
@@ -48,10 +35,10 @@ pub struct Buffers {
     counts: Vec<usize>,
     ids: Vec<u32>,
     lanes: Lanes,
-    cache: cache::Buffers,
+    cache: cache::CacheScratch,
 }
 
-impl Buffers {
+impl BpeScratch {
     pub fn largest(&self) -> usize {
         (self.parts.capacity() * size_of::<Span>()).max(self.ids.capacity() * size_of::<u32>()).max(self.lanes.bytes())
     }
@@ -62,32 +49,32 @@ const WHOLE_ASCII: usize = 24;
 
 impl Bpe {
     /// The model, and the words that are one token, in order of id.
-    pub fn new(spec: &BpeSpec, alphabet: Alphabet) -> Verdict<(Self, Vec<(String, u32)>)> {
-        if spec.dropout.is_some_and(|dropout| dropout > 0.0) {
+    pub fn new(vocabulary: &Vocabulary, alphabet: Alphabet) -> Verdict<(Self, Vec<(String, u32)>)> {
+        if vocabulary.settings["dropout"].as_f64().is_some_and(|dropout| dropout > 0.0) {
             return Err("BPE has dropout".into());
         }
-        if [&spec.continuing_subword_prefix, &spec.end_of_word_suffix].into_iter().flatten().any(|s| !s.is_empty()) {
+        if ["continuing_subword_prefix", "end_of_word_suffix"].iter().any(|affix| !vocabulary.string(affix).is_empty())
+        {
             return Err("BPE marks the inside or the end of words".into());
         }
-        let limit = spec.vocab.values().max().map_or(0, |&id| id as usize + 1);
-        if limit > 2 * spec.vocab.len() + 1024 || limit.max(spec.merges.len()) > NO_RANK as usize {
+        let (limit, ranks) = (vocabulary.id_limit(), vocabulary.merges.len());
+        if limit > 2 * vocabulary.size() + 1024 || limit.max(ranks) > NO_RANK as usize {
             return Err("the vocabulary's ids are too sparse, or it has too many tokens or merges".into());
         }
-        let mut spelled = vec![""; limit];
-        spec.vocab.iter().for_each(|(token, &id)| spelled[id as usize] = token);
-        let text = |token: &&str| {
-            if alphabet == Alphabet::Bytes { unspell(token).unwrap_or_default() } else { token.as_bytes().into() }
+        let text = |id: u32| match (vocabulary.token(id).unwrap_or_default(), alphabet) {
+            (token, Alphabet::Bytes) => unspell(token).unwrap_or_default(),
+            (token, Alphabet::Chars) => token.into(),
         };
-        let bytes = Vec::from_iter(spelled.iter().map(text));
-        let (symbols, complete) = Symbols::new(spec, alphabet, &bytes)?;
-        let stand_ins = HashSet::from_iter(symbols.stand_ins().into_iter().map(|id| spelled[id as usize]));
-        if spec.merges.iter().any(|(left, right)| stand_ins.contains(&**left) || stand_ins.contains(&**right)) {
+        let bytes = Vec::from_iter((0..limit as u32).map(text));
+        let (symbols, complete) = Symbols::new(vocabulary, alphabet, &bytes)?;
+        let stand_ins = HashSet::from_iter(symbols.stand_ins());
+        if vocabulary.merges.iter().flatten().any(|id| stand_ins.contains(id)) {
             return Err("fallback bytes or the unknown token take part in merges".into());
         }
-        let ranks = HashMap::from_iter(spec.merges.iter().map(|(left, right)| (&**left, &**right)).zip(0..));
-        let rank = |left: u32, right: u32| ranks.get(&(spelled[left as usize], spelled[right as usize])).copied();
-        let merges = Pairs::new(spec.merges.len().min(limit), spec.merges.len());
-        let (joins, ignore_merges, unreached) = (Joins::new(), spec.ignore_merges, HashMap::default());
+        let by_pair = HashMap::from_iter(vocabulary.merges.iter().copied().zip(0..));
+        let rank = |left: u32, right: u32| by_pair.get(&[left, right]).copied();
+        let merges = Pairs::new(ranks.min(limit), ranks);
+        let (joins, ignore_merges, unreached) = (Joins::new(), vocabulary.flag("ignore_merges"), HashMap::default());
         let mut bpe = Self { symbols, complete, merges, joins, ignore_merges, unreached };
         let words = bpe.learn(bytes, rank);
         Ok((bpe, words))
@@ -131,10 +118,6 @@ impl Bpe {
         matches!(self.symbols, Symbols::Bytes { .. })
     }
 
-    pub fn token_lengths(&self) -> Option<&[u32]> {
-        if let Symbols::Bytes { lengths, .. } = &self.symbols { Some(lengths) } else { None }
-    }
-
     pub fn parts(&self, before: char, after: char) -> bool {
         let pair = String::from_iter([before, after]);
         self.has_symbols(&pair) && !self.joins.crosses(before, after, pair.as_bytes(), before.len_utf8())
@@ -147,8 +130,8 @@ impl Bpe {
 
     /// A run of Chinese or a long compound is rarely seen twice, but its parts are. So words are cut
     /// wherever no merge can cross, and the parts go through the cache.
-    pub fn encode(&self, text: &str, words: &[Span], cache: &WordCache, buffers: &mut Buffers, out: &mut Computed) {
-        let Buffers { parts, part_ends, counts, ids, lanes, cache: inner } = buffers;
+    pub fn encode(&self, text: &str, words: &[Span], cache: &WordCache, buffers: &mut BpeScratch, out: &mut Computed) {
+        let BpeScratch { parts, part_ends, counts, ids, lanes, cache: inner } = buffers;
         let merge = |spans: &[Span], lanes: &mut Lanes, out: &mut Computed| {
             self.merge(spans.iter().map(|span| &text.as_bytes()[span.range()]), lanes, out);
             for (span, (_, cacheable)) in spans.iter().zip(&mut out.ends) {

@@ -13,7 +13,7 @@ mod wordpiece;
 use bitcannon::Span;
 
 use super::cache::word::WordCache;
-pub use bpe::{Bpe, BpeSpec};
+pub use bpe::Bpe;
 pub use unigram::Unigram;
 pub use wordpiece::WordPiece;
 
@@ -53,12 +53,12 @@ impl Computed {
 }
 
 #[derive(Default)]
-pub struct Buffers {
-    bpe: bpe::Buffers,
+pub struct ModelScratch {
+    bpe: bpe::BpeScratch,
     lattice: Vec<unigram::Node>,
 }
 
-impl Buffers {
+impl ModelScratch {
     pub fn largest(&self) -> usize {
         self.bpe.largest().max(self.lattice.capacity() * size_of::<unigram::Node>())
     }
@@ -74,7 +74,14 @@ impl Model {
         }
     }
 
-    pub fn encode(&self, text: &str, words: &[Span], cache: &WordCache, buffers: &mut Buffers, out: &mut Computed) {
+    pub fn encode(
+        &self,
+        text: &str,
+        words: &[Span],
+        cache: &WordCache,
+        buffers: &mut ModelScratch,
+        out: &mut Computed,
+    ) {
         let mut each = |encode: &mut dyn FnMut(&str, &mut Vec<u32>)| {
             for word in words {
                 encode(&text[word.range()], &mut out.ids);
@@ -102,14 +109,9 @@ impl Model {
     pub fn glued_to_mark(&self) -> Option<Vec<char>> {
         self.bpe()?.glued_to_mark()
     }
-
-    /// Each token's length in bytes, for byte-level models.
-    pub fn token_lengths(&self) -> Option<&[u32]> {
-        self.bpe()?.token_lengths()
-    }
 }
 
 /// The ids of `<0x00>` to `<0xFF>`.
-fn fallback_ids(id: impl Fn(&str) -> Option<u32>) -> Vec<Option<u32>> {
-    (0..=u8::MAX).map(|byte| id(&format!("<0x{byte:02X}>"))).collect()
+fn fallback_ids(vocabulary: &crate::vocabulary::Vocabulary) -> Vec<Option<u32>> {
+    (0..=u8::MAX).map(|byte| vocabulary.id(&format!("<0x{byte:02X}>"))).collect()
 }

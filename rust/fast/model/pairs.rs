@@ -3,7 +3,7 @@
 //! The standard hash map is slower here: it cannot lie in huge pages or be prefetched, and a word
 //! that misses the word cache spends most of its time waiting for this table.
 
-use crate::memory::{Table, prefetch};
+use crate::memory::{HugeSlice, prefetch};
 
 /// Two ids and a rank fill one slot.
 const BITS: u32 = 21;
@@ -13,14 +13,14 @@ pub const NO_RANK: u32 = (1 << BITS) - 1;
 /// Open addressing, at most a third full, so that few probes leave their cache line.
 pub struct Pairs {
     /// Inverted, so that a free slot reads as `NO_RANK`.
-    slots: Table<u64>,
+    slots: HugeSlice<u64>,
     /// The token that each rank makes, or `None` where a rank is that token's id.
     ids: Option<Vec<u32>>,
 }
 
 impl Pairs {
     pub fn new(most: usize, ranks: usize) -> Self {
-        Self { slots: Table::zeroed(3 * most + 2), ids: Some(vec![NO_RANK; ranks]) }
+        Self { slots: HugeSlice::zeroed(3 * most + 2), ids: Some(vec![NO_RANK; ranks]) }
     }
 
     /// The key, and its first slot.

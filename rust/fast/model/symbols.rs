@@ -2,14 +2,13 @@
 
 use foldhash::HashMap;
 
-use super::BpeSpec;
 use crate::fast::{Alphabet, Verdict};
+use crate::vocabulary::Vocabulary;
 
 pub enum Symbols {
     /// A byte without a token is dropped, and its neighbours may then merge.
     Bytes {
         ids: Box<[Option<u32>; 256]>,
-        lengths: Vec<u32>,
     },
     Chars {
         ids: HashMap<char, u32>,
@@ -25,7 +24,7 @@ pub enum Otherwise {
 
 impl Symbols {
     /// The symbols, and whether all text has its own.
-    pub fn new(spec: &BpeSpec, alphabet: Alphabet, bytes: &[Vec<u8>]) -> Verdict<(Self, bool)> {
+    pub fn new(vocabulary: &Vocabulary, alphabet: Alphabet, bytes: &[Vec<u8>]) -> Verdict<(Self, bool)> {
         let mut in_utf8 = (0..=0xf4u8).filter(|byte| !matches!(byte, 0xc0 | 0xc1));
         if alphabet == Alphabet::Bytes {
             let mut ids = Box::new([None; 256]);
@@ -33,22 +32,21 @@ impl Symbols {
                 ids[usize::from(token[0])] = Some(id);
             }
             let complete = in_utf8.all(|byte| ids[usize::from(byte)].is_some());
-            if !complete && (spec.byte_fallback || spec.unk_token.is_some()) {
+            if !complete && (vocabulary.flag("byte_fallback") || !vocabulary.settings["unk_token"].is_null()) {
                 return Err("some bytes have no token and are not simply dropped".into());
             }
-            return Ok((
-                Self::Bytes { ids, lengths: bytes.iter().map(|token| token.len() as u32).collect() },
-                complete,
-            ));
+            return Ok((Self::Bytes { ids }, complete));
         }
         let ids: HashMap<char, u32> =
-            spec.vocab.iter().filter_map(|(token, &id)| Some((token.parse().ok()?, id))).collect();
-        let fallback = super::fallback_ids(|token| spec.vocab.get(token).copied());
+            vocabulary.iter().filter_map(|(token, id)| Some((token.parse().ok()?, id))).collect();
+        let fallback = super::fallback_ids(vocabulary);
         let covered =
             |byte: u8| fallback[usize::from(byte)].is_some() || (byte.is_ascii() && ids.contains_key(&byte.into()));
-        let otherwise = match spec.unk_token.as_ref().and_then(|token| spec.vocab.get(token)) {
-            _ if spec.byte_fallback && in_utf8.all(covered) => Otherwise::Fallback(fallback),
-            Some(&id) if !spec.byte_fallback => Otherwise::Unknown { id, fuse: spec.fuse_unk },
+        let otherwise = match vocabulary.settings["unk_token"].as_str().and_then(|token| vocabulary.id(token)) {
+            _ if vocabulary.flag("byte_fallback") && in_utf8.all(covered) => Otherwise::Fallback(fallback),
+            Some(id) if !vocabulary.flag("byte_fallback") => {
+                Otherwise::Unknown { id, fuse: vocabulary.flag("fuse_unk") }
+            }
             _ => return Err("BPE has neither all fallback bytes nor just an unknown token".into()),
         };
         let complete = matches!(otherwise, Otherwise::Fallback(_));

@@ -1,19 +1,11 @@
 //! Unigram: the segmentation with the best sum of scores, with ties broken as in the crate.
 
-use serde::Deserialize;
-
 use super::trie::Trie;
 use crate::fast::Verdict;
+use crate::vocabulary::Vocabulary;
 
 /// SentencePiece scores an unknown character this far below the worst token.
 const UNKNOWN_PENALTY: f64 = 10.0;
-
-#[derive(Deserialize)]
-struct Spec {
-    vocab: Vec<(String, f64)>,
-    unk_id: Option<u32>,
-    byte_fallback: bool,
-}
 
 /// The best way to reach a byte position: its score and its last token.
 #[derive(Clone, Copy, Default)]
@@ -32,21 +24,12 @@ pub struct Unigram {
 }
 
 impl Unigram {
-    pub fn new(json: &[u8]) -> Verdict<Self> {
-        let spec: Spec = serde_json::from_slice(json).map_err(|error| error.to_string())?;
-        let scores: Vec<f64> = spec.vocab.iter().map(|(_, score)| *score).collect();
+    pub fn new(vocabulary: &Vocabulary) -> Verdict<Self> {
+        let scores = vocabulary.scores.clone();
         let worst = scores.iter().copied().fold(f64::INFINITY, f64::min);
-        let unknown = (spec.unk_id.ok_or("Unigram has no unknown token")?, worst - UNKNOWN_PENALTY);
-        let trie = Trie::new(spec.vocab.iter().map(|(token, _)| token.as_str()).zip(0..))?;
-        let mut model = Self { trie, scores, unknown, fallback: Vec::new() };
-        if spec.byte_fallback {
-            model.fallback = super::fallback_ids(|token| model.id(token.as_bytes()));
-        }
-        Ok(model)
-    }
-
-    pub fn len(&self) -> usize {
-        self.scores.len()
+        let unknown = vocabulary.settings["unk_id"].as_u64().ok_or("Unigram has no unknown token")? as u32;
+        let fallback = if vocabulary.flag("byte_fallback") { super::fallback_ids(vocabulary) } else { Vec::new() };
+        Ok(Self { trie: Trie::new(vocabulary.iter())?, scores, unknown: (unknown, worst - UNKNOWN_PENALTY), fallback })
     }
 
     fn id(&self, token: &[u8]) -> Option<u32> {

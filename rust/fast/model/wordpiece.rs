@@ -1,10 +1,8 @@
 //! WordPiece: the longest token at each point, or the unknown token for the whole word.
 
-use tokenizers::Model;
-use tokenizers::models::wordpiece::WordPiece as General;
-
 use super::trie::Trie;
 use crate::fast::Verdict;
+use crate::vocabulary::Vocabulary;
 
 pub struct WordPiece {
     first: Trie,
@@ -14,16 +12,15 @@ pub struct WordPiece {
 }
 
 impl WordPiece {
-    pub fn new(model: &General) -> Verdict<Self> {
-        let vocab = model.get_vocab();
-        let tokens = || vocab.iter().map(|(token, &id)| (token.as_str(), id));
-        let later =
-            tokens().filter_map(|(token, id)| Some((token.strip_prefix(&model.continuing_subword_prefix)?, id)));
+    pub fn new(vocabulary: &Vocabulary) -> Verdict<Self> {
+        let prefix = vocabulary.string("continuing_subword_prefix");
         Ok(Self {
-            unknown: model.token_to_id(&model.unk_token).ok_or("the unknown token is not in the vocabulary")?,
-            first: Trie::new(tokens())?,
-            later: Trie::new(later)?,
-            most_chars: model.max_input_chars_per_word,
+            unknown: vocabulary
+                .id(vocabulary.string("unk_token"))
+                .ok_or("the unknown token is not in the vocabulary")?,
+            first: Trie::new(vocabulary.iter())?,
+            later: Trie::new(vocabulary.iter().filter_map(|(token, id)| Some((token.strip_prefix(prefix)?, id))))?,
+            most_chars: vocabulary.settings["max_input_chars_per_word"].as_u64().unwrap_or(0) as usize,
         })
     }
 

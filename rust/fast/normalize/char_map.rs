@@ -151,7 +151,13 @@ impl CharMap {
             NFKC(_) => out.extend(text.nfkc().map(|(c, _)| c)),
             NFKD(_) => out.extend(text.nfkd().map(|(c, _)| c)),
             Precompiled(map) => out.push_str(&map.normalize_string(text)),
-            other => out.push_str(&crate::added::normalize(other, text).expect("these normalizers cannot fail")),
+            other => out.push_str(&by_crate(other, text)),
         }
     }
+}
+
+pub fn by_crate(normalizer: &NormalizerWrapper, text: &str) -> String {
+    let mut text = tokenizers::NormalizedString::from(text);
+    tokenizers::Normalizer::normalize(normalizer, &mut text).expect("the crate's normalizers do not fail");
+    text.get().to_owned()
 }

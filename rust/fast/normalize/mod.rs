@@ -22,13 +22,22 @@ enum Step {
     },
 }
 
-pub struct Normalizer(Vec<Step>);
+pub struct Normalizer(Vec<Step>, Verdict<()>, Option<NormalizerWrapper>);
 
 impl Normalizer {
-    pub fn new(normalizer: Option<&NormalizerWrapper>) -> Verdict<Self> {
-        let mut steps = Vec::new();
-        normalizer.into_iter().try_for_each(|normalizer| flatten(normalizer, &mut steps))?;
-        Ok(Self(steps))
+    pub fn new(json: &serde_json::Value) -> crate::error::Result<Self> {
+        let (mut steps, normalizer) =
+            (Vec::new(), serde_json::from_str::<Option<NormalizerWrapper>>(&json.to_string())?);
+        let verdict = normalizer.iter().try_for_each(|normalizer| flatten(normalizer, &mut steps));
+        Ok(Self(steps, verdict, normalizer))
+    }
+
+    pub fn verdict(&self) -> Verdict<()> {
+        self.1.clone()
+    }
+
+    pub fn normalized(&self, text: &str) -> String {
+        self.2.as_ref().map_or_else(|| text.into(), |normalizer| char_map::by_crate(normalizer, text))
     }
 
     pub fn is_empty(&self) -> bool {

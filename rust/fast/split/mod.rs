@@ -68,13 +68,13 @@ pub struct Splitter {
 }
 
 #[derive(Default)]
-pub struct Buffers {
+pub struct SplitScratch {
     text: String,
     spans: Vec<Span>,
-    pattern: simd::Buffers,
+    pattern: simd::SimdScratch,
 }
 
-impl Buffers {
+impl SplitScratch {
     pub fn largest(&self) -> usize {
         self.text.capacity().max(size_of::<Span>() * self.spans.capacity()).max(self.pattern.largest())
     }
@@ -109,9 +109,6 @@ fn byte_level(splits: &[&Value], last: &Value) -> Option<Pattern> {
 
 impl Splitter {
     pub fn new(pre_tokenizer: &Value, normalizer: &Normalizer, words: &Words) -> Verdict<Self> {
-        if Alphabet::of(pre_tokenizer) != words.alphabet {
-            return Err("ByteLevel was added or removed after loading; refresh() reads the model again".into());
-        }
         let steps = steps(pre_tokenizer);
         let names: Vec<&str> = steps.iter().map(|step| step["type"].as_str().unwrap_or_default()).collect();
         let unknown = || format!("the pre-tokenizer ({}) has a shape or pattern that is not known", names.join(", "));
@@ -203,8 +200,8 @@ impl Splitter {
 
     /// Calls `each` with one or more texts and their words.
     #[inline]
-    pub fn split(&self, text: &str, place: Place, buffers: &mut Buffers, mut each: impl FnMut(&str, &[Span])) {
-        let Buffers { text: rewritten, spans, pattern: pattern_buffers } = buffers;
+    pub fn split(&self, text: &str, place: Place, buffers: &mut SplitScratch, mut each: impl FnMut(&str, &[Span])) {
+        let SplitScratch { text: rewritten, spans, pattern: pattern_buffers } = buffers;
         rewritten.clear();
         spans.clear();
         let text = match &self.rule {

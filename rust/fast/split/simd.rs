@@ -21,7 +21,7 @@ pub enum Pattern {
 const PADDED: usize = 128;
 
 #[derive(Default)]
-pub struct Buffers {
+pub struct SimdScratch {
     disguised: Vec<u8>,
     tags: Vec<u8>,
     bitmaps: [Vec<u64>; 3],
@@ -29,7 +29,7 @@ pub struct Buffers {
     gathered: Vec<Span>,
 }
 
-impl Buffers {
+impl SimdScratch {
     pub fn largest(&self) -> usize {
         size_of::<Span>() * self.spans.capacity().max(self.gathered.capacity())
     }
@@ -52,7 +52,7 @@ impl Pattern {
         })
     }
 
-    pub fn split<'a>(self, text: &str, buffers: &'a mut Buffers) -> &'a [Span] {
+    pub fn split<'a>(self, text: &str, buffers: &'a mut SimdScratch) -> &'a [Span] {
         if self != Self::Gpt2AndDigits {
             return self.run(text, buffers);
         }
@@ -68,8 +68,8 @@ impl Pattern {
         &buffers.gathered
     }
 
-    fn run<'a>(self, text: &str, buffers: &'a mut Buffers) -> &'a [Span] {
-        let Buffers { disguised, tags, bitmaps, spans, .. } = buffers;
+    fn run<'a>(self, text: &str, buffers: &'a mut SimdScratch) -> &'a [Span] {
+        let SimdScratch { disguised, tags, bitmaps, spans, .. } = buffers;
         let (real, mut text) =
             (text.len(), disguise::apply(text, matches!(self, Self::Llama3 | Self::Qwen | Self::O200k), disguised));
         // bitcannon takes a last, partial block byte by byte. Spaces at the end move no earlier boundary.

@@ -5,12 +5,14 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PyInt, PyString, PyTuple};
-use tokenizers::{PaddingDirection, PaddingParams, PaddingStrategy};
-use tokenizers::{TruncationDirection, TruncationParams, TruncationStrategy};
+use pyo3::types::PyInt;
+use tokenizers::{PaddingDirection, PaddingParams, PaddingStrategy, TruncationParams, TruncationStrategy};
 
-use super::inputs::{self, Held};
-use crate::{Item, Options, Snapshot};
+use super::{Call, flag, optional, size, word};
+use crate::encode::Options;
+use crate::python::inputs::{self, Held, padding_side, truncation_side, truncation_strategy};
+use crate::python::outputs::Object;
+use crate::tokens::Item;
 
 /// transformers takes a `model_max_length` above this for no limit.
 const UNLIMITED: i128 = 10i128.pow(20);
@@ -48,61 +50,35 @@ pub struct Arguments<'py> {
     pub length: bool,
 }
 
-pub fn flag(value: &Bound<PyAny>) -> Option<bool> {
-    Some(value.cast_exact::<PyBool>().ok()?.is_true())
-}
-
-fn size(value: &Bound<PyAny>) -> Option<usize> {
-    value.cast_exact::<PyInt>().ok()?.extract().ok()
-}
-
-pub fn word<'a>(value: &'a Bound<PyAny>) -> Option<&'a str> {
-    value.cast::<PyString>().ok()?.to_str().ok()
-}
-
-pub fn optional<'py, T>(
-    value: &Bound<'py, PyAny>,
-    read: impl FnOnce(&Bound<'py, PyAny>) -> Option<T>,
-) -> Option<Option<T>> {
-    if value.is_none() { Some(None) } else { read(value).map(Some) }
-}
-
-pub fn attribute<'py>(attributes: &Bound<'py, PyDict>, name: &Bound<'py, PyString>) -> Option<Bound<'py, PyAny>> {
-    attributes.get_item(name).ok()?
-}
-
-pub fn truncation_strategy(name: &str) -> Option<TruncationStrategy> {
-    use TruncationStrategy::*;
-    [LongestFirst, OnlyFirst, OnlySecond].into_iter().find(|strategy| strategy.as_ref() == name)
-}
-
-pub fn truncation_side(name: &str) -> Option<TruncationDirection> {
-    [TruncationDirection::Right, TruncationDirection::Left].into_iter().find(|side| side.as_ref() == name)
-}
-
-pub fn padding_side(name: &str) -> Option<PaddingDirection> {
-    [PaddingDirection::Right, PaddingDirection::Left].into_iter().find(|side| side.as_ref() == name)
-}
-
-/// Gives `set` each argument with its name. `names` are those of the first positional ones.
-pub fn each_argument<'py>(
-    names: &[&str],
-    args: &Bound<'py, PyTuple>,
-    kwargs: &Bound<'py, PyDict>,
-    mut set: impl FnMut(&str, Bound<'py, PyAny>) -> Option<()>,
-) -> Option<()> {
-    let positional = names.get(..args.len())?;
-    positional.iter().zip(args).try_for_each(|(name, value)| set(name, value))?;
-    if kwargs.is_empty() {
-        return Some(());
-    }
-    kwargs.iter().try_for_each(|(name, value)| set(word(&name).filter(|name| !positional.contains(name))?, value))
+/// A call's texts.
+pub struct Given {
+    pub items: Vec<Item<Held>>,
+    pub batched: bool,
 }
 
 impl<'py> Arguments<'py> {
-    pub fn parse(args: &Bound<'py, PyTuple>, kwargs: &Bound<'py, PyDict>) -> Option<Self> {
+    fn parse(call: &Call<'_, 'py>) -> Option<Self> {
         let mut arguments = Self::default();
-        each_argument(&["text", "text_pair"], args, kwargs, |name, value| arguments.set(name, value))?;
+        call.each_argument(&["text", "text_pair"], |name, value| arguments.set(name, value))?;
+        Some(arguments)
+    }
+
+    pub fn of_encode(call: &Call<'_, 'py>) -> Option<Self> {
+        Self::parse(call).filter(|arguments| arguments.tensors.is_none())
+    }
+
+    /// With the two masks filled in whose default comes from `model_input_names`.
+    pub fn of_call(call: &Call<'_, 'py>) -> Option<Self> {
+        let (py, mut arguments) = (call.py(), Self::parse(call)?);
+        let names = call.attribute(intern!(py, "model_input_names"))?;
+        for (wanted, name) in [
+            (&mut arguments.token_type_ids, intern!(py, "token_type_ids")),
+            (&mut arguments.attention_mask, intern!(py, "attention_mask")),
+        ] {
+            if wanted.is_none() {
+                *wanted = Some(names.contains(name).ok()?);
+            }
+        }
         Some(arguments)
     }
 
@@ -151,34 +127,42 @@ impl<'py> Arguments<'py> {
         Some(())
     }
 
-    /// The items, and whether they were given as a batch.
-    pub fn items(&self) -> Option<(Vec<Item<Held>>, bool)> {
-        let (text, pair, words) = (self.text.as_ref()?, self.text_pair.as_ref(), self.is_split_into_words);
-        let listed = |object: &Bound<'py, PyAny>| inputs::is_list(object).then(|| inputs::elements(object))?;
-        // Arrays are refused in some places and not in others.
-        let held =
-            |object: &Bound<PyAny>| (!words || inputs::is_list(object)).then(|| Held::new(object, words).ok())?;
-        match listed(text).filter(|texts| !words || texts.first().is_some_and(inputs::is_list)) {
-            None => {
-                let second = if let Some(pair) = pair { Some((held(pair)?, pair.is_truthy().ok()?)) } else { None };
-                let second = second.and_then(|(held, present)| present.then_some(held));
-                Some((vec![Item { first: held(text)?, second }], false))
+    pub fn given(&self) -> Option<Given> {
+        let (text, words) = (self.text.as_ref()?, self.is_split_into_words);
+        let held = |object: &Object| {
+            // Arrays are refused in some places and not in others.
+            if words && !inputs::is_list(object) { None } else { Held::new(object, words).ok() }
+        };
+        let batched = inputs::is_list(text) && (!words || text.get_item(0).is_ok_and(|first| inputs::is_list(&first)));
+        if !batched {
+            let mut second = None;
+            if let Some(pair) = &self.text_pair {
+                let sequence = held(pair)?;
+                second = pair.is_truthy().ok()?.then_some(sequence);
             }
-            Some(texts) => {
-                let pairs =
-                    if let Some(pair) = pair { listed(pair).filter(|p| p.len() == texts.len())? } else { vec![] };
-                let second = |index: usize| pairs.get(index).map_or(Some(None), |pair| held(pair).map(Some));
-                let item = |(index, text)| Some(Item { first: held(text)?, second: second(index)? });
-                let items: Vec<_> = texts.iter().enumerate().map(item).collect::<Option<_>>()?;
-                (!items.is_empty()).then_some((items, true))
-            }
+            return Some(Given { items: vec![Item { first: held(text)?, second }], batched });
         }
+        let texts = inputs::elements(text).filter(|texts| !texts.is_empty())?;
+        let pairs = match &self.text_pair {
+            Some(pair) if inputs::is_list(pair) => inputs::elements(pair).filter(|pairs| pairs.len() == texts.len())?,
+            Some(_) => return None,
+            None => Vec::new(),
+        };
+        let mut items = Vec::with_capacity(texts.len());
+        for (index, text) in texts.iter().enumerate() {
+            let second = match pairs.get(index) {
+                Some(pair) => Some(held(pair)?),
+                None => None,
+            };
+            items.push(Item { first: held(text)?, second });
+        }
+        Some(Given { items, batched })
     }
 
     /// Combines the arguments with the tokenizer's attributes, and settles `max_length`.
-    pub fn options(&mut self, attributes: &Bound<'py, PyDict>, snapshot: &Snapshot) -> Option<Options> {
-        let py = attributes.py();
-        let read = |name| attribute(attributes, name);
+    pub fn options(&mut self, call: &Call<'_, 'py>) -> Option<Options> {
+        let py = call.py();
+        let read = |name| call.attribute(name);
         let implied = self.max_length.is_some() && self.padding == Pad::False;
         let mut strategy = self.truncation.unwrap_or(implied.then_some(TruncationStrategy::LongestFirst));
         let mut padding = self.padding;
@@ -200,8 +184,8 @@ impl<'py> Arguments<'py> {
         };
         let padding = match padding {
             Pad::False | Pad::Never => None,
-            Pad::True | Pad::Longest => Some(self.padding(PaddingStrategy::BatchLongest, attributes, snapshot)?),
-            Pad::MaxLength => Some(self.padding(PaddingStrategy::Fixed(self.max_length?), attributes, snapshot)?),
+            Pad::True | Pad::Longest => Some(self.padding(PaddingStrategy::BatchLongest, call)?),
+            Pad::MaxLength => Some(self.padding(PaddingStrategy::Fixed(self.max_length?), call)?),
         };
         if let (Some(truncation), Some(_), Some(multiple)) = (&truncation, &padding, self.pad_to_multiple_of) {
             truncation.max_length.checked_rem(multiple).filter(|&rest| rest == 0)?;
@@ -213,40 +197,23 @@ impl<'py> Arguments<'py> {
                 .or_else(|| flag(&read(intern!(py, "split_special_tokens"))?))?,
             truncation,
             padding,
-            offsets: self.offsets,
+            aligned: self.offsets,
+            overflow: false,
         })
     }
 
-    fn padding(
-        &self,
-        strategy: PaddingStrategy,
-        attributes: &Bound<'py, PyDict>,
-        snapshot: &Snapshot,
-    ) -> Option<PaddingParams> {
-        let py = attributes.py();
-        let read = |name| attribute(attributes, name);
+    fn padding(&self, strategy: PaddingStrategy, call: &Call<'_, 'py>) -> Option<PaddingParams> {
+        let py = call.py();
+        let read = |name| call.attribute(name);
         let token = read(intern!(py, "_special_tokens_map"))?.get_item(intern!(py, "pad_token")).ok();
         let pad_token = token.filter(|token| !token.is_none())?.str().ok()?.to_str().ok()?.to_owned();
         Some(PaddingParams {
             strategy,
             direction: self.padding_side.or_else(|| padding_side(word(&read(intern!(py, "padding_side"))?)?))?,
             pad_to_multiple_of: self.pad_to_multiple_of,
-            pad_id: snapshot.token_to_id(&pad_token)?,
+            pad_id: call.engine().snapshot.lexicon.id(&pad_token)?,
             pad_type_id: size(&read(intern!(py, "_pad_token_type_id"))?)?.try_into().ok()?,
             pad_token,
         })
-    }
-
-    /// Fills in the two masks whose default comes from `model_input_names`.
-    pub fn settle_masks(&mut self, attributes: &Bound<'py, PyDict>) -> Option<()> {
-        let py = attributes.py();
-        let names = attribute(attributes, intern!(py, "model_input_names"))?;
-        for (wanted, name) in [
-            (&mut self.token_type_ids, intern!(py, "token_type_ids")),
-            (&mut self.attention_mask, intern!(py, "attention_mask")),
-        ] {
-            *wanted = Some(wanted.or_else(|| names.contains(name).ok())?);
-        }
-        Some(())
     }
 }

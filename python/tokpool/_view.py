@@ -1,7 +1,7 @@
 """The backend that transformers' own code sees during one call.
 
 It looks like a `tokenizers.Tokenizer`, but what is written to it stays in the call, and the work
-is done by the snapshot's engine.
+is done by the reading's engine.
 """
 
 from collections.abc import Sequence
@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from tokpool import _native, _snapshot
-from tokpool._encodings import Encodings, Row
+from tokpool import _backend, _native
+from tokpool._backend import PARTS, Reading
+from tokpool._encodings import StandIn
 from tokpool._errors import prefix
-from tokpool._shared import Shared
-from tokpool._snapshot import PARTS, Snapshot
+from tokpool._state import Shared
 
 
 class EmptyBatchError(IndexError):
@@ -42,39 +42,37 @@ class CallBackend:
     truncation, padding, encode_special_tokens = map(_setting, ("truncation", "padding", "encode_special_tokens"))
     no_truncation, no_padding, model = map(_setting, ("no_truncation", "no_padding", "model"))
 
-    def __init__(self, shared: Shared, snapshot: Snapshot) -> None:
-        self._shared, self._snapshot = shared, snapshot
-        # A real backend, which checks and holds the call's settings. It gets parts and added tokens on demand.
-        self._own = Tokenizer(snapshot.model)
+    def __init__(self, shared: Shared, reading: Reading) -> None:
+        self._shared, self._reading = shared, reading
         self._open: frozenset[str] = frozenset()
         self._complete = False
 
     def __getattr__(self, name: str) -> Any:
-        if name in vars(self._shared.backend):
-            return vars(self._shared.backend)[name]
+        if name == "_own":
+            # A real backend, which checks and holds the call's settings. It gets parts and added tokens on demand.
+            self._own = Tokenizer(self._reading.model.handle)
+            return self._own
+        if name in (patches := self._shared.patches()):
+            return patches[name]
         if not self._complete and hasattr(Tokenizer, name):
             for part in PARTS:
                 self._load(part)
-            _snapshot.add_tokens(self._own, self._snapshot.added)
+            _backend.add_tokens(self._own, self._reading.added.values())
             self._complete = True
         return getattr(self._own, name)
 
     def _load(self, part: str) -> None:
         if part not in self._open:
-            setattr(self, part, _snapshot.build_part(part, self._snapshot.parts[part]))
+            setattr(self, part, _backend.build_part(part, self._reading.parts[part]))
 
-    def state(self) -> tuple[Shared, Snapshot]:
-        return self._shared, self._current()
-
-    def _current(self) -> Snapshot:
+    def _current(self) -> Reading:
         if self._open:
-            self._snapshot = self._snapshot.with_parts(
-                {n: _snapshot.read_part(getattr(self._own, n)) for n in self._open}
-            )
-        return self._snapshot
+            parts = {name: _backend.read_part(getattr(self._own, name)) for name in self._open}
+            self._reading = self._reading.with_parts(parts)
+        return self._reading
 
     def _lookup(self) -> Any:
-        return self._snapshot.backends[0] if self._snapshot.foreign else self._snapshot.engine
+        return self._reading.backends[0] if self._reading.foreign else self._reading.engine
 
     def enable_truncation(self, max_length: int, **settings: Any) -> None:
         if settings.get("stride"):
@@ -93,30 +91,25 @@ class CallBackend:
             raise
 
     def encode_batch(self, input: Sequence[Any], is_pretokenized: bool = False, add_special_tokens: bool = True) -> Any:
-        snapshot, kind, split = self._current(), "words" if is_pretokenized else "text", self.encode_special_tokens
+        reading, kind, split = self._current(), "words" if is_pretokenized else "text", self.encode_special_tokens
         if not isinstance(is_pretokenized, bool | np.bool_):
             raise TypeError(f"is_split_into_words must be a bool, not {type(is_pretokenized).__name__}")
-        if snapshot.foreign:
-            encode = snapshot.backends[split].encode
+        if reading.foreign:
+            encode = reading.backends[split].encode
             items = _native.checked_items(input, is_pretokenized)
             input = [[encode(text, is_pretokenized=is_pretokenized).__getstate__() for text in item] for item in items]
             kind = "encoded"
-        rows = snapshot.engine.encode(input, kind, add_special_tokens, split, self.truncation, self.padding)
+        rows = reading.engine.encode(input, kind, add_special_tokens, split, self.truncation, self.padding)
         if not rows:
             raise EmptyBatchError("the batch is empty")
-        encodings = Encodings.of(rows)
-        return [Row(rows, index, encodings) for index in range(len(rows))]
+        return [StandIn(row) for row in rows]
 
     def decode(self, ids: Sequence[int], skip_special_tokens: bool = True) -> Any:
-        snapshot, patched = self._current(), vars(self._shared.backend).get("decode")
-        if patched or snapshot.foreign:
-            return (patched or self._lookup().decode)(_native.checked_ids(ids), skip_special_tokens=skip_special_tokens)
-        return snapshot.engine.decode(ids, skip_special_tokens)
-
-    def stream(self, prompt_ids: Sequence[int], skip_special_tokens: bool) -> _native.DecodeStream | None:
-        if self._snapshot.foreign or "decode" in vars(self._shared.backend):
-            return None
-        return self._snapshot.engine.stream(prompt_ids, skip_special_tokens)
+        reading = self._current()
+        if reading.decode_patch or reading.foreign:
+            decode = reading.decode_patch or self._lookup().decode
+            return decode(_native.checked_ids(ids), skip_special_tokens=skip_special_tokens)
+        return reading.engine.decode(ids, skip_special_tokens)
 
     def token_to_id(self, token: str) -> Any:
         return self._lookup().token_to_id(token)
@@ -128,19 +121,19 @@ class CallBackend:
         return self._current().engine.num_special_tokens_to_add(is_pair)
 
     def get_vocab_size(self, with_added_tokens: bool = True) -> int:
-        return self._snapshot.sizes[with_added_tokens]
+        return self._reading.size if with_added_tokens else self._reading.model.size
 
     def get_vocab(self, with_added_tokens: bool = True) -> Any:
-        return self._shared.backend.get_vocab(with_added_tokens)
+        return self._lookup().get_vocab(with_added_tokens)
 
     def get_added_tokens_decoder(self) -> Any:
-        return self._shared.backend.get_added_tokens_decoder()
+        return self._shared.added_tokens_of(self._reading)
 
     def save(self, path: str, pretty: bool = True) -> None:
-        _snapshot.apply_settings(self._own, _snapshot.read_settings(self._shared.backend))
+        _backend.apply_settings(self._own, _backend.read_settings(self._shared.backend))
         # The model's owner may have edited it since.
-        if self._shared.borrowed and not self._snapshot.model_fault:
-            self._own.model = _snapshot.build_model(*self._snapshot.model_state())
+        if self._shared.borrowed and not self._reading.model_fault:
+            self._own.model = _backend.build_model(*self._reading.model_state())
         self.__getattr__("save")(path, pretty)
 
     def add_tokens(self, tokens: list[Any]) -> Any:
@@ -151,7 +144,6 @@ class CallBackend:
 
     def _add(self, method: str, tokens: list[Any]) -> Any:
         """Ids that a call hands out must outlive it, so these go to the tokenizer itself."""
-        with self._shared.writing({}):
-            count = getattr(self._shared.lend(), method)(tokens)
-        self._snapshot, self._complete = self._shared.snapshot, False
+        count = getattr(self._shared.backend, method)(tokens)
+        self._reading, self._complete = _native.locked(_native.write_lock(), self._shared.read), False
         return count

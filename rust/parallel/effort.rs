@@ -1,0 +1,36 @@
+//! The one estimate of what work costs, in characters of English on the fast path: about 5 ns each.
+
+use crate::text::Text;
+
+/// Work below this, about 20 µs, keeps the GIL. Handing it over costs as much, and getting it back
+/// from a busy thread takes a whole switch interval of 5 ms.
+pub const BRIEF: usize = 4096;
+/// What pays for waking one more thread.
+pub const PER_THREAD: usize = 10_000;
+/// How many times slower the crate's own steps are.
+const GENERAL: usize = 100;
+
+/// Of encoding a text. Other scripts cost more than ASCII, and their share is sampled.
+#[inline]
+pub fn encoding(text: Text, fast: bool) -> usize {
+    const SAMPLE: usize = 128;
+    let len = text.len();
+    if !fast {
+        return (len + 16) * GENERAL;
+    }
+    if len < BRIEF / 8 {
+        return len + 16;
+    }
+    let starts = (0..4).map(|quarter| quarter * (len - SAMPLE) / 3);
+    let others: usize = starts.map(|start| text.slice(start..start + SAMPLE).count_non_ascii()).sum();
+    len + 6 * others * (len / (4 * SAMPLE))
+}
+
+/// Of the same with offsets and word ids.
+pub fn aligning(encoding: usize) -> usize {
+    encoding.saturating_mul(2)
+}
+
+pub fn decoding(ids: usize, by_table: bool) -> usize {
+    if by_table { ids } else { ids * GENERAL / 2 }
+}

@@ -1,0 +1,185 @@
+//! `encode` and `__call__`.
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyList, PyRange, PyString, PyType};
+
+use super::arguments::{Arguments, Given};
+use super::{Call, Served, flag};
+use crate::assemble::Column;
+use crate::encode::{self, Input, Options};
+use crate::python::inputs;
+use crate::python::outputs::{self, Object};
+use crate::python::rows::{self, Rows};
+use crate::python::work;
+use crate::tokens::Item;
+
+/// What the Python package makes results of.
+struct ResultTypes {
+    batch_encoding: Py<PyType>,
+    encodings: Py<PyType>,
+    /// Turns a result's arrays and lists into the tensors that were asked for.
+    to_tensors: Py<PyAny>,
+    /// Gives a result from transformers' own code the same kind of `encodings`.
+    settle: Py<PyAny>,
+}
+
+static RESULT_TYPES: PyOnceLock<ResultTypes> = PyOnceLock::new();
+
+#[pyfunction]
+pub fn set_result_types(
+    py: Python,
+    batch_encoding: Py<PyType>,
+    encodings: Py<PyType>,
+    to_tensors: Py<PyAny>,
+    settle: Py<PyAny>,
+) {
+    _ = RESULT_TYPES.set(py, ResultTypes { batch_encoding, encodings, to_tensors, settle });
+}
+
+fn result_types(py: Python<'_>) -> PyResult<&ResultTypes> {
+    RESULT_TYPES.get(py).ok_or_else(|| PyRuntimeError::new_err("tokpool._encodings has not been imported"))
+}
+
+pub fn settle_encodings(result: &Object) -> PyResult<()> {
+    let (py, types) = (result.py(), result_types(result.py())?);
+    if result.get_type().is(&types.batch_encoding) {
+        types.settle.call1(py, (result,))?;
+    }
+    Ok(())
+}
+
+pub fn encode<'py>(call: &Call<'_, 'py>) -> Served<'py> {
+    if let Some((text, options)) = bare_text(call) {
+        return encode_whole(call, text, &options).map(Some);
+    }
+    let Some(mut arguments) = Arguments::of_encode(call) else { return Ok(None) };
+    let Some((rows, batched)) = rows_of(call, &mut arguments)? else { return Ok(None) };
+    per_row(call.py(), &rows, batched, |index| rows::column(call.py(), rows.ints(), &rows.row(index), Column::Ids))
+        .map(Some)
+}
+
+/// `encode(text)`, with at most `add_special_tokens`. Going through a batch would double the time of a short call.
+#[inline]
+fn bare_text<'a, 'py>(call: &Call<'a, 'py>) -> Option<(&'a Bound<'py, PyString>, Options)> {
+    let (py, [text]) = (call.py(), call.args) else { return None };
+    let add_special_tokens = match call.kwargs.filter(|kwargs| !kwargs.is_empty()) {
+        None => true,
+        Some(kwargs) if kwargs.len() == 1 => flag(&kwargs.get_item(intern!(py, "add_special_tokens")).ok()??)?,
+        Some(_) => return None,
+    };
+    let split_special_tokens = flag(&call.attribute(intern!(py, "split_special_tokens"))?)?;
+    let options = Options { add_special_tokens, split_special_tokens, ..Options::default() };
+    (!call.state.is_retired()).then_some((text.cast().ok()?, options))
+}
+
+#[inline]
+fn encode_whole<'py>(call: &Call<'_, 'py>, text: &Bound<'py, PyString>, options: &Options) -> PyResult<Object<'py>> {
+    let (py, engine) = (call.py(), call.engine());
+    let given = [Item { first: Input::Text(inputs::text(text)?), second: None }];
+    let effort = encode::effort(&engine.snapshot, &given, false);
+    let whole = work::run(py, effort, || encode::whole(&engine.snapshot, &given[0].first, options))?;
+    warn_if_long(call, whole.row().padded_len())?;
+    rows::column(py, engine.ints, &whole.row(), Column::Ids)
+}
+
+/// The rows, and whether the input was a batch.
+fn rows_of<'py>(call: &Call<'_, 'py>, arguments: &mut Arguments<'py>) -> PyResult<Option<(Rows, bool)>> {
+    let py = call.py();
+    let Some(options) = arguments.options(call).filter(|_| !call.state.is_retired()) else { return Ok(None) };
+    let Some(Given { items, batched }) = arguments.given() else { return Ok(None) };
+    let engine = call.state.published.get().engine.clone_ref(py);
+    let rows = Rows { batch: engine.get().batch(py, &items, options)?, engine, items };
+    if arguments.max_length.is_none() && !arguments.quiet {
+        // transformers warns once, about the first row that is too long.
+        let mut longest = 0;
+        for len in (0..rows.batch.rows()).map(|index| rows.row(index).padded_len()) {
+            if len > longest && warn_if_long(call, len)? {
+                break;
+            }
+            longest = longest.max(len);
+        }
+    }
+    Ok(Some((rows, batched)))
+}
+
+#[inline]
+fn warn_if_long(call: &Call, len: usize) -> PyResult<bool> {
+    let py = call.py();
+    let Some(limit) = call.attribute(intern!(py, "model_max_length")) else { return Ok(false) };
+    if !call.engine().ints.get(py, len as u32)?.gt(limit)? {
+        return Ok(false);
+    }
+    let arguments = (PyRange::new(py, 0, len as isize)?, py.None(), true);
+    call.tokenizer.call_method1(intern!(py, "_eventual_warn_about_too_long_sequence"), arguments)?;
+    Ok(true)
+}
+
+/// One row's value, or a list of every row's.
+fn per_row<'py>(
+    py: Python<'py>,
+    rows: &Rows,
+    nested: bool,
+    value: impl Fn(usize) -> PyResult<Object<'py>>,
+) -> PyResult<Object<'py>> {
+    if nested { outputs::list(py, 0..rows.batch.rows(), value).map(Bound::into_any) } else { value(0) }
+}
+
+pub fn call<'py>(call: &Call<'_, 'py>) -> Served<'py> {
+    let py = call.py();
+    let Some(mut arguments) = Arguments::of_call(call) else { return Ok(None) };
+    let Some((rows, batched)) = rows_of(call, &mut arguments)? else { return Ok(None) };
+    let data = data_of(py, &rows, &arguments, batched)?;
+    batch_encoding(data, rows, arguments.tensors.as_ref()).map(Some)
+}
+
+fn data_of<'py>(py: Python<'py>, rows: &Rows, arguments: &Arguments, batched: bool) -> PyResult<Bound<'py, PyDict>> {
+    let (data, nested) = (PyDict::new(py), batched || arguments.tensors.is_some());
+    let matrix = arguments.tensors.as_ref().and_then(|_| rows.width());
+    for (name, column, wanted) in [
+        (intern!(py, "input_ids"), Column::Ids, true),
+        (intern!(py, "token_type_ids"), Column::TypeIds, arguments.token_type_ids == Some(true)),
+        (intern!(py, "attention_mask"), Column::AttentionMask, arguments.attention_mask == Some(true)),
+        (intern!(py, "special_tokens_mask"), Column::SpecialTokensMask, arguments.special_tokens_mask),
+    ] {
+        let value = match matrix {
+            _ if !wanted => continue,
+            Some(width) => rows.column_array(py, width, column)?,
+            None => per_row(py, rows, nested, |index| rows::column(py, rows.ints(), &rows.row(index), column))?,
+        };
+        data.set_item(name, value)?;
+    }
+    if arguments.offsets {
+        let value = match matrix {
+            Some(width) => rows.offset_array(py, width)?,
+            None => per_row(py, rows, nested, |index| rows.offsets(py, index))?,
+        };
+        data.set_item(intern!(py, "offset_mapping"), value)?;
+    }
+    if arguments.length {
+        let lengths = PyList::new(py, (0..rows.batch.rows()).map(|index| rows.row(index).padded_len()))?;
+        data.set_item(intern!(py, "length"), lengths)?;
+    }
+    Ok(data)
+}
+
+/// As `BatchEncoding(data, encodings)` makes it. That constructor costs as much as the rest of a short call.
+fn batch_encoding<'py>(data: Bound<'py, PyDict>, rows: Rows, tensors: Option<&Object<'py>>) -> PyResult<Object<'py>> {
+    static NEW: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let (py, n_sequences) = (data.py(), rows.row(0).n_sequences());
+    let (types, new) = (
+        result_types(py)?,
+        NEW.get_or_try_init(py, || py.get_type::<PyAny>().getattr("__new__").map(Bound::unbind))?.bind(py),
+    );
+    let (result, encodings) = (new.call1((&types.batch_encoding,))?, new.call1((&types.encodings,))?);
+    encodings.setattr(intern!(py, "rows"), rows)?;
+    result.setattr(intern!(py, "data"), data)?;
+    result.setattr(intern!(py, "_encodings"), encodings)?;
+    result.setattr(intern!(py, "_n_sequences"), n_sequences)?;
+    if let Some(tensors) = tensors {
+        types.to_tensors.call1(py, (&result, tensors))?;
+    }
+    Ok(result)
+}

@@ -1,0 +1,66 @@
+//! Every code point through each splitter and normalizer, against the crate's own.
+
+use tokenizers::{NormalizedString, Normalizer, OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer};
+
+use super::{PIPELINES, Pipeline};
+use crate::bytes::unspell;
+use crate::fast::Alphabet;
+use crate::parallel;
+use crate::snapshot::Parts;
+
+/// The first code points on which `agrees` fails, given a text with each of them in `context`.
+fn sweep(context: impl Fn(char) -> String + Sync, agrees: impl Fn(&str) -> bool + Sync) -> Vec<char> {
+    // Unassigned and private-use planes are two thirds of the time.
+    let sample = std::env::var_os("SAMPLE_EMPTY_PLANES").is_some();
+    let wanted = |code: u32| !sample || matches!(code >> 16, 0..=3 | 14) || code.is_multiple_of(61);
+    let chars = Vec::from_iter(('\0'..=char::MAX).filter(|&c| wanted(c.into())));
+    let blocks = Vec::from_iter(chars.chunks(64));
+    let failures = parallel::map(blocks.len(), usize::MAX, |index| {
+        let all = agrees(&blocks[index].iter().map(|&c| context(c)).collect::<String>());
+        Vec::from_iter(blocks[index].iter().copied().filter(|&c| !all && !agrees(&context(c))))
+    });
+    failures.into_iter().flatten().take(20).collect()
+}
+
+/// One pipeline for each distinct value of a part.
+fn distinct(part: fn(&Parts) -> &[u8]) -> impl Iterator<Item = &'static Pipeline> {
+    let mut seen = std::collections::BTreeSet::from([&b"null"[..]]);
+    PIPELINES.iter().filter(move |pipeline| seen.insert(part(&pipeline.snapshot.parts)))
+}
+
+#[test]
+fn every_code_point_splits_as_in_the_crate() {
+    // Metaspace alone splits at one known character, which the random comparison covers.
+    let by_class = |pipeline: &&Pipeline| {
+        pipeline.name != "gemma" && !pipeline.snapshot.parts.pre_tokenizer.starts_with(b"{\"prepend")
+    };
+    for pipeline in distinct(|parts| &parts.pre_tokenizer).filter(by_class) {
+        let (fast, oracle) = (pipeline.snapshot.fast.as_ref().unwrap(), pipeline.oracle(&pipeline.snapshot));
+        // Beside both cases, a digit, punctuation and space, and in a contraction.
+        let context = |c| format!("a{c}A{c}a1{c}!{c} {c}a'{c}e'l{c}\n");
+        let failed = sweep(context, |text| {
+            let mut want = PreTokenizedString::from(text);
+            oracle.pre_tokenizer.as_ref().unwrap().pre_tokenize(&mut want).unwrap();
+            let bytes =
+                |word: &str| if fast.words.alphabet == Alphabet::Bytes { unspell(word).unwrap() } else { word.into() };
+            let want = want.get_splits(OffsetReferential::Normalized, OffsetType::None);
+            want.iter().map(|split| bytes(split.0)).eq(fast.words_of(text).into_iter().map(String::into_bytes))
+        });
+        assert_eq!(failed, [], "{}", pipeline.name);
+    }
+}
+
+#[test]
+fn every_code_point_normalizes_as_in_the_crate() {
+    for pipeline in distinct(|parts| &parts.normalizer) {
+        let (fast, oracle) = (pipeline.snapshot.fast.as_ref().unwrap(), pipeline.oracle(&pipeline.snapshot));
+        // Alone, before and after a mark, between marks that reorder, and after a Hangul letter.
+        let context = |c| format!("a{c}b {c}\u{301}\u{1d16d}{c}\u{1d165}\u{1100}{c} ");
+        let failed = sweep(context, |text| {
+            let mut want = NormalizedString::from(text);
+            oracle.normalizer.as_ref().unwrap().normalize(&mut want).unwrap();
+            fast.normalizer.apply(text, false, &mut Default::default()).unwrap_or(text) == want.get()
+        });
+        assert_eq!(failed, [], "{}", pipeline.name);
+    }
+}
