@@ -1,5 +1,27 @@
 """Holds a call on tokpool against the same call on transformers."""
 
+import os
+import sys
+
+import transformers
+
+
+def is_native(call):
+    """Whether the call runs none of the methods of transformers' tokenizer classes."""
+    root, entered = os.path.dirname(transformers.__file__), []
+
+    def note(frame, event, _):
+        code = frame.f_code
+        if event == "call" and code.co_filename.startswith(root) and "Tokenizer" in code.co_qualname:
+            entered.append(code.co_qualname)
+
+    sys.setprofile(note)
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return not entered
+
 
 def plain(value):
     """Arrays and `BatchEncoding`s as values that compare by type, shape, order and content."""

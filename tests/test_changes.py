@@ -1,13 +1,15 @@
 """Changes after loading take effect, as they do in transformers."""
 
 import copy
+import gc
 import json
+import weakref
 from unittest import mock
 
 import pytest
 import tokpool
 import zoo
-from same import assert_same
+from same import assert_same, is_native
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 TEXT = "<|endoftext|> The <new> Harbour's LOG, the harbour [MASK] é" + zoo.TEXT
@@ -94,13 +96,72 @@ def test_whisper_prefix_tokens():
         assert f"<|{language[:2].replace('ge', 'de')}|>" in assert_same(tokenizers, behaviour)[2][0]
 
 
-def test_refresh_finds_an_edit_through_an_old_handle():
+@pytest.mark.parametrize(
+    ("name", "fetch", "edit"),
+    [
+        ("qwen", lambda b: b, lambda b: setattr(b, "normalizer", normalizers.Lowercase())),
+        ("qwen", lambda b: b, lambda b: setattr(b, "decoder", decoders.Fuse())),
+        ("qwen", lambda b: b, lambda b: b.add_tokens(["<new>"])),
+        ("qwen", lambda b: b, lambda b: b.add_special_tokens(["he"])),  # it has an id already
+        ("qwen", lambda b: b, lambda b: b.add_tokens([AddedToken("barge", lstrip=True)])),  # only its flags change
+        ("qwen", lambda b: b, lambda b: Tokenizer.add_tokens(b, ["<new>"])),
+        ("qwen", lambda b: b, lambda b: setattr(b, "model", without_a_merge(b.model))),
+        ("qwen", lambda b: b.add_tokens, lambda add: add(["LOG"])),
+        ("qwen", lambda b: b.model, lambda model: setattr(model, "dropout", 1.0)),
+        ("qwen", lambda b: b.pre_tokenizer, lambda steps: setattr(steps[1], "add_prefix_space", True)),
+        ("qwen", lambda b: b.pre_tokenizer[1], lambda step: setattr(step, "add_prefix_space", True)),
+        ("bert", lambda b: b.normalizer, lambda normalizer: setattr(normalizer, "lowercase", False)),
+        ("bert", lambda b: b.decoder, lambda decoder: setattr(decoder, "cleanup", False)),
+        (
+            "t5",
+            lambda b: b,
+            lambda b: setattr(b, "normalizer", normalizers.Sequence([b.normalizer, normalizers.Lowercase()])),
+        ),
+    ],
+)
+def test_an_edit_through_a_kept_handle_takes_effect(name, fetch, edit):
+    tokenizers = zoo.fresh_pair(name)
+    handles = [fetch(tok.backend_tokenizer) for tok in tokenizers]
+    before = [assert_same(tokenizers, behaviour) for _ in range(2)]
+    assert is_native(lambda: tokenizers[1].encode("a"))
+    for handle in handles:
+        edit(handle)
+    assert assert_same(tokenizers, behaviour) != before[0]
+
+
+def without_a_merge(model):
+    """Of the same size and settings, and different in one word only."""
+    spec = json.loads(model.__getstate__())
+    return models.BPE(spec["vocab"], [tuple(merge) for merge in spec["merges"] if "".join(merge) != "Ġcustoms"])
+
+
+@pytest.mark.parametrize("name", ["qwen", "bert", "t5"])
+def test_comparing_ends_when_the_last_handle_is_dropped(name):
+    _, tok = zoo.fresh_pair(name)
+    twin = copy.copy(tok)
+    for fetch in (lambda b: b, lambda b: b.model, lambda b: b.decoder):
+        handle = fetch(tok.backend_tokenizer)
+        assert tok.encode("a") == twin.encode("a")
+        assert tok._shared.changes.fetches() > 0
+        del handle
+        tok.decode([5])
+        assert tok._shared.changes.fetches() == 0
+
+
+def test_refresh_finds_what_no_comparison_can():
     _, tok = zoo.fresh_pair("qwen")
-    backend = tok.backend_tokenizer
-    tok.encode("settles the hand-out")
-    backend.normalizer = normalizers.Lowercase()
+    backend, before = tok.backend_tokenizer, tok.encode("the customs")
+    Tokenizer.add_tokens(backend, ["he"])
     tok.refresh()
-    assert tok.encode("LOG") == tok.encode("log")
+    assert tok.encode("the customs") == backend.encode("the customs").ids != before
+
+
+def test_a_backend_outlives_its_tokenizer_as_an_ordinary_one():
+    _, tok = zoo.fresh_pair("qwen")
+    backend, shared = tok.backend_tokenizer, weakref.ref(tok._shared)
+    del tok
+    gc.collect()
+    assert (shared(), vars(backend), backend.add_tokens(["<new>"])) == (None, {}, 1)
 
 
 def test_wrap_is_idempotent_and_leaves_the_original_alone():
@@ -133,7 +194,7 @@ def test_later_overrides_are_never_bypassed():
     with mock.patch.object(tok, "_decode", return_value="patched"):
         assert tok.decode(quiet) == "patched"
     assert tok.decode(quiet) == "log"
-    assert tok._plain() == (True, True)
+    assert is_native(lambda: tok.decode(tok.encode("log")))
 
 
 def test_dropout_gives_alignments_for_the_ids_it_returned():

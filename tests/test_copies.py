@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import tokpool
 import zoo
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 # Repeated letters end in ties, which the last digit of a Unigram score decides.
 TEXTS = [zoo.TEXT, *(letter * count for letter in "abcdefghijklmnopqrstuvwxyz" for count in range(2, 12))]
@@ -32,7 +32,7 @@ def test_a_copy_gives_the_same_ids_and_is_independent(name, clone):
 def test_deep_copies_share_the_vocabulary_until_one_may_edit_it(tmp_path):
     _, tok = zoo.fresh_pair("qwen")
     twin, before = copy.deepcopy(tok), tok.encode(zoo.TEXT)
-    assert twin._shared.snapshot.engine is tok._shared.snapshot.engine
+    assert twin._published().reading.engine is tok._published().reading.engine
     tok.backend_tokenizer.model.dropout = 1.0
     twin.save_pretrained(tmp_path)
     assert AutoTokenizer.from_pretrained(tmp_path).encode(zoo.TEXT) == before
@@ -127,3 +127,46 @@ def test_saving_remote_code_saves_the_models_own(target, tmp_path):
     want, got = ({f.name: f.read_bytes() for f in (tmp_path / n).glob("*.*")} for n in ("plain", target))
     assert got == want
     assert got["tokenization_ferry.py"] == REMOTE_CODE.encode()
+
+
+def test_a_files_own_truncation_and_padding_are_saved_again(tmp_path):
+    plain = zoo.load("qwen")
+    plain.backend_tokenizer.enable_truncation(7)
+    plain.backend_tokenizer.enable_padding(length=9, pad_id=3, pad_token="<pad>")
+    plain.save_pretrained(tmp_path)
+    want = json.loads((tmp_path / "tokenizer.json").read_text("utf-8"))
+    for tok in (tokpool.from_pretrained(tmp_path), tokpool.wrap(AutoTokenizer.from_pretrained(tmp_path))):
+        assert len(tok.encode(zoo.TEXT)) > 9 > len(tok.encode(zoo.TEXT, truncation=True, max_length=3))
+        tok.save_pretrained(tmp_path / "again")
+        got = json.loads((tmp_path / "again/tokenizer.json").read_text("utf-8"))
+        assert (got["truncation"]["max_length"], got["padding"]) == (7, want["padding"])
+
+
+class SelfPickling(PreTrainedTokenizerFast):
+    def __reduce__(self):
+        return rebuilt, (type(self), self.backend_tokenizer.to_str())
+
+
+def rebuilt(cls, text):
+    tok = cls(tokenizer_object=zoo.Tokenizer.from_str(text))
+    tok.was_rebuilt = True
+    return tok
+
+
+def test_a_class_that_pickles_itself_still_does():
+    tok = tokpool.wrap(SelfPickling(tokenizer_object=zoo.SHAPES["qwen"][1]()))
+    tok.add_tokens(["<new>"])
+    for twin in (pickle.loads(pickle.dumps(tok)), copy.deepcopy(tok)):
+        assert (twin.was_rebuilt, type(twin), twin.encode("a<new>")) == (True, type(tok), tok.encode("a<new>"))
+
+
+def test_nothing_stored_names_the_generated_class():
+    tok, own = zoo.pair("bert")[1], tokpool.wrap(SelfPickling(tokenizer_object=zoo.SHAPES["qwen"][1]()))
+    for stored in (tok, own, tok.encode, tok.encode.__func__, tok("a b")):
+        assert b"_subclass" not in pickle.dumps(stored)
+    assert pickle.loads(pickle.dumps(tok.encode.__func__))(tok, "a b") == tok.encode("a b")
+
+
+def test_a_generated_class_is_found_by_the_name_in_old_pickles():
+    name = b"ctokpool._subclass\ntransformers/models/bert/tokenization_bert:BertTokenizer\n."
+    assert pickle.loads(name) is type(zoo.pair("bert")[1])

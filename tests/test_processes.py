@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import tokpool
 import zoo
 
 START = """
@@ -58,18 +59,43 @@ print(set(statuses))
     assert run(code) == "{0}"
 
 
-@posix
-def test_helper_threads_end_by_themselves_and_before_a_fork(run):
-    code = """
-count = lambda: len(os.listdir("/proc/self/task"))
-time.sleep(0.5)
-before, _ = count(), tok(texts)
-time.sleep(0.5)
-idle, same = count() - before, tok(texts)["input_ids"] == want
-os.waitpid(os.fork() or os._exit(0), 0)
-print(idle, same, count() <= before)
+# Repeats a batch until the helper that it starts is seen, which then lingers for 20 ms.
+HELPERS = """
+def helpers():
+    names = []
+    for task in os.listdir("/proc/self/task"):
+        try:
+            names.append(open(f"/proc/self/task/{task}/comm").read())
+        except OSError:
+            pass
+    return names.count("tokpool\\n")
+
+def helped():
+    time.sleep(0.2)
+    return max((tok(texts, return_tensors="np", padding=True), helpers())[1] for _ in range(30))
 """
-    assert run(code) == "0 True True"
+several_cores = pytest.mark.skipif(tokpool._native.batch_threads() < 2, reason="there are no helpers on one core")
+
+
+@posix
+@several_cores
+def test_helper_threads_end_by_themselves(run):
+    assert run(HELPERS + "print(helped() > 0, time.sleep(0.5) or helpers())") == "True 0"
+
+
+@posix
+@several_cores
+def test_helper_threads_end_before_a_fork(run):
+    code = """
+seen = []
+os.register_at_fork(after_in_parent=lambda: seen.append(helpers()))
+while len(seen) < 9:
+    tok(texts[:4], return_tensors="np", padding=True)
+    if helpers():
+        os.waitpid(os.fork() or os._exit(0), 0)
+print(sorted(seen)[4])
+"""
+    assert run(HELPERS + code) == "0"
 
 
 def test_a_spawned_child_works(run):
@@ -82,9 +108,15 @@ with multiprocessing.get_context("spawn").Pool(1) as pool:
 
 @posix
 def test_a_process_that_cannot_start_threads(run):
-    # No machine can map a stack this large, so starting a Rust thread fails.
-    code = "print([tok.encode(text) for text in texts] == want, len(tok.encode(' '.join(texts))) > 0)"
-    assert run(code, RUST_MIN_STACK=str(1 << 60)) == "True True"
+    code = """
+import resource
+time.sleep(0.2)
+if os.getuid() == 0:
+    os.setuid(65534)  # root has no limit
+resource.setrlimit(resource.RLIMIT_NPROC, (1, 1))
+print(tok(texts)["input_ids"] == want, helped())
+"""
+    assert run(HELPERS + code) == "True 0"
 
 
 def test_exit_with_daemon_threads_in_a_call(run):
@@ -98,12 +130,77 @@ print("done")
     assert run(code) == "done"
 
 
+@posix
+@several_cores
 def test_the_threads_of_a_batch_can_be_capped(run):
     code = """
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
-off = tokpool.info(tok)["batch_threads"]
+off = helped(), tokpool.info(tok)["batch_threads"]
 del os.environ["TOKENIZERS_PARALLELISM"]
+on = helped() > 0
 tokpool.configure(threads=1)
-print(off, tokpool.info(tok)["batch_threads"], tok(texts)["input_ids"] == want)
+print(off, on, helped(), tokpool.info(tok)["batch_threads"], tok(texts)["input_ids"] == want)
 """
-    assert run(code) == "1 1 True"
+    assert run(HELPERS + code) == "(0, 1) True 0 1 True"
+
+
+def test_the_environment_may_change_during_calls(run):
+    code = """
+repeat(lambda: tok.encode(texts[0] * 2, truncation=True, max_length=1))
+for turn in range(60_000):
+    os.environ[f"BARGE_{turn % 400}"] = "1"
+    os.environ.pop(f"BARGE_{(turn + 200) % 400}", None)
+print("done")
+"""
+    assert run(code) == "done"
+
+
+@posix
+def test_ctrl_c_at_any_moment_leaves_it_consistent_and_unlocked(run):
+    code = """
+import random
+from concurrent.futures import ThreadPoolExecutor
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+sys.unraisablehook = lambda _: None  # one that lands in a finalizer
+elsewhere, rng, kept = ThreadPoolExecutor(1), random.Random(0), None
+for turn in range(500):
+    word = f"<w{turn}>"
+    try:
+        signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 2e-3), 0.05)
+        while True:
+            tok.add_special_tokens({"pad_token": word})
+            tok.backend_tokenizer.add_tokens([word + "!"])
+            tok("a", text_target="b", tokenizer_kwargs={})
+            tok.add_bos_token = False
+    except KeyboardInterrupt:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    seen = elsewhere.submit(lambda: (setattr(tok, "padding_side", "left"), tok.encode(word + "!" + word))[1]).result(30)
+    assert seen == tok.encode(word + "!" + word) == tok._shared.backend.encode(word + "!" + word).ids
+print("done")
+"""
+    assert run(code) == "done"
+
+
+@posix
+def test_too_little_memory_is_a_memory_error(run):
+    code = """
+import psutil, resource
+calls = [
+    lambda: tok.encode("語" * 2**26),
+    lambda: tok("a b " * 2**23, return_offsets_mapping=True),
+    lambda: tok("a", padding="max_length", max_length=10**8),
+    lambda: tok("a", padding="max_length", max_length=10**8, return_tensors="np"),
+    lambda: tok("a", padding="max_length", max_length=10**7)[0],
+    lambda: tok(["a"] * 10**7),
+    lambda: tok.decode([max(range(len(tok)), key=lambda id: len(tok.decode(id)))] * 3 * 10**7),
+]
+resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + (500 << 20),) * 2)
+for call in calls:
+    try:
+        call()
+        print("fitted")
+    except MemoryError:
+        assert tok(texts)["input_ids"] == want
+print("done")
+"""
+    assert run(code) == "done"

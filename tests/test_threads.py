@@ -3,11 +3,12 @@
 import sys
 import sysconfig
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import zoo
-from tokenizers import normalizers
+from tokenizers import decoders, normalizers
 from tokpool._cli import compare, prompts
 
 
@@ -97,9 +98,13 @@ def test_concurrent_writers_each_get_their_own_id():
 def test_a_call_does_not_wait_for_a_write_in_progress():
     _, tok = zoo.fresh_pair("qwen")
     before = tok.encode("<new>")
-    with ThreadPoolExecutor(1) as pool, tok._writing():
-        tok.add_tokens(["<new>"])
-        assert pool.submit(tok.encode, "<new>").result(timeout=30) == before
+
+    def change():
+        tok.add_special_tokens({"pad_token": "<new>"})
+        assert pool.submit(lambda: (tok.encode("<new>"), tok.pad_token)).result(timeout=30) == (before, "<pad>")
+
+    with ThreadPoolExecutor(1) as pool:
+        tok._write(change)
     assert tok.encode("<new>") == [len(tok) - 1]
 
 
@@ -107,3 +112,70 @@ def test_a_call_does_not_wait_for_a_write_in_progress():
 def test_the_gil_stays_off():
     zoo.pair("gpt2")[1].encode("text")
     assert not sys._is_gil_enabled()
+
+
+def test_look_ups_see_a_change_whole_or_not_at_all():
+    _, tok = zoo.fresh_pair("qwen")
+
+    def read():
+        assert tok.pad_token_id != tok.unk_token_id
+        assert tok.all_special_ids.count(tok.unk_token_id) == 1
+        for listed in (tok.get_vocab(), {token.content: id for id, token in tok.added_tokens_decoder.items()}):
+            newest = max(listed, key=listed.get)
+            assert tok.convert_tokens_to_ids(newest) == listed[newest]
+
+    while_reading(read, lambda: [tok.add_special_tokens({"pad_token": f"<p{i}>"}) for i in range(60)], readers=2)
+
+
+def test_a_backend_that_is_replaced_under_readers_is_used():
+    _, tok = zoo.fresh_pair("qwen")
+    backends = [zoo.SHAPES[name][1]() for name in ("mistral", "qwen")]
+    wants = [backend.encode("harbour").ids for backend in backends]
+
+    def write():
+        for turn in range(40):
+            tok._tokenizer = backends[turn % 2]
+            assert tok.encode("harbour") == wants[turn % 2]
+
+    def read():
+        assert tok.encode("harbour") in wants
+
+    while_reading(read, write, readers=2)
+
+
+def test_two_threads_step_a_stream_without_losing_text():
+    for decoder in (decoders.ByteLevel(), decoders.BPEDecoder()):
+        _, tok = zoo.fresh_pair("qwen")
+        tok.backend_tokenizer.decoder = decoder
+        stream, id = tok.decode_stream(), tok.convert_tokens_to_ids("a")
+        with ThreadPoolExecutor(2) as pool:
+            assert "".join(pool.map(stream.step, [id] * 2000)) + stream.finish() == "a" * 2000
+
+
+def test_threads_that_read_one_result_get_the_same_encodings():
+    reference, tok = zoo.pair("bert")
+    want, got = (t([zoo.TEXT, "a"] * 50, truncation=True, max_length=20) for t in (reference, tok))
+
+    def read(index):
+        return got[index], got.word_ids(index), len(got[index].overflowing)
+
+    with ThreadPoolExecutor(4) as pool:
+        for index, (encoding, *values) in enumerate(pool.map(read, [i // 4 for i in range(400)])):
+            assert encoding is got[index // 4]
+            assert values == [want.word_ids(index // 4), len(want[index // 4].overflowing)]
+
+
+@pytest.mark.parametrize("method", ["encode", "__call__", "decode"])
+def test_a_long_call_releases_the_gil(method):
+    tok, entered, ran_meanwhile = zoo.pair("qwen")[1], threading.Event(), []
+    argument = tok.encode(zoo.TEXT) * 20_000 if method == "decode" else zoo.TEXT * 5000
+    call = getattr(tok, method)
+    call(argument)
+    other = threading.Thread(target=lambda: (entered.wait(), ran_meanwhile.append(time.monotonic())))
+    other.start()
+    sys.setswitchinterval(100)  # no thread is ever made to give way
+    entered.set()
+    for _ in range(20):
+        call(argument)
+    assert ran_meanwhile
+    other.join()

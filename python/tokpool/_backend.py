@@ -143,7 +143,11 @@ class Reading(NamedTuple):
 
 
 def read(
-    backend: Tokenizer, old: Reading | None = None, additions: Mapping[int, Added] | None = None, *, borrowed: bool = False
+    backend: Tokenizer,
+    old: Reading | None = None,
+    additions: Mapping[int, Added] | None = None,
+    *,
+    borrowed: bool = False,
 ) -> Reading:
     """The backend's state, sharing with `old` whatever is unchanged.
 
@@ -312,7 +316,9 @@ def _read_added(backend: Tokenizer, id: int, token: AddedToken) -> Added:
 
     shown, content, special = backend.id_to_token(id), token.content, token.special
     acts_special = special or (shown == content and decoded(True) != decoded(False))
-    return Added(id, content, shown, token.single_word, token.lstrip, token.rstrip, token.normalized, acts_special, special)
+    return Added(
+        id, content, shown, token.single_word, token.lstrip, token.rstrip, token.normalized, acts_special, special
+    )
 
 
 def _package_stops() -> bool:

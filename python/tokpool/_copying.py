@@ -51,7 +51,9 @@ def plain_copy(source: Any) -> Any:
     return _plain(source._original, attributes | {"_tokenizer": backend})
 
 
-def _fill(tokenizer: Any, backend: Tokenizer, reading: Reading, attributes: dict[str, Any], memo: dict[int, Any]) -> Any:
+def _fill(
+    tokenizer: Any, backend: Tokenizer, reading: Reading, attributes: dict[str, Any], memo: dict[int, Any]
+) -> Any:
     del attributes["_tokenizer"]
     for name, value in attributes.items():
         vars(tokenizer)[name] = value if name in _VOCABULARY else _deep_or_same(value, memo)

@@ -67,6 +67,10 @@ class Method(_native.Dispatcher):
             raise AttributeError(f"'function' object has no attribute {name!r}")
         return getattr(self.__wrapped__, name)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return FunctionType
+
     def __reduce__(self) -> Any:
         return self.owner._reduce_method(self.__name__)  # type: ignore[union-attr]
 
@@ -118,7 +122,7 @@ def overrides_of(cls: type) -> Overrides:
 
 
 def _stands_in(value: Any) -> bool:
-    return isinstance(value.fget if isinstance(value, property) else value, Method)
+    return type(value.fget if isinstance(value, property) else value) is Method
 
 
 def _is_stock(base: type, name: str, value: Any) -> bool:

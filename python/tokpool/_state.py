@@ -80,7 +80,9 @@ class Shared:
     def read(self) -> Reading:
         """The backend as it is now. The caller holds the lock."""
         old, announced = self._reading, self._touched or self._trained or self._additions != {}
-        if not announced and (not self.changes.fetches() or old.matches(self.backend, EVERYTHING, borrowed=self.borrowed)):
+        if not announced and (
+            not self.changes.fetches() or old.matches(self.backend, EVERYTHING, borrowed=self.borrowed)
+        ):
             return old
         self.touch()
         self.borrowed = self.borrowed and old.model.is_in(self.backend)

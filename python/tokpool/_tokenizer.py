@@ -47,7 +47,9 @@ class Pooled(_native.Handle):
     def decode_stream(self, prompt_ids: Sequence[int] = (), skip_special_tokens: bool = False) -> Any:
         """An object whose `step(id_or_ids)` returns the new text, and whose `finish()` returns the rest."""
         published = self._published()
-        stream = _methods.serves(published, "decode") and published.reading.engine.stream(prompt_ids, skip_special_tokens)
+        stream = _methods.serves(published, "decode") and published.reading.engine.stream(
+            prompt_ids, skip_special_tokens
+        )
         return stream or WindowStream(self, prompt_ids, skip_special_tokens)
 
     @property

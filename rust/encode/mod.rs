@@ -11,7 +11,6 @@ use tokenizers::{PaddingParams, TruncationParams};
 use crate::assemble::{Layout, Row, truncate};
 use crate::error::{Error, Result};
 use crate::fast::Budget;
-use crate::memory;
 use crate::parallel::{self, effort};
 use crate::snapshot::Snapshot;
 use crate::tokens::{Item, Tokens};
@@ -56,7 +55,6 @@ pub fn batch(snapshot: &Snapshot, items: &[Item<Input>], options: Options) -> Re
     if let [only] = items {
         return Batch::new(snapshot, vec![item(snapshot, only, &options)?], options);
     }
-    memory::claim(items.len(), 3 * size_of::<Encoded>());
     let short = |text: &Input| matches!(text, Input::Text(text) if text.len() <= SHORT);
     let plain = !options.aligned && !package_stop::applies(options.truncation.as_ref());
     let grouped = plain && snapshot.fast.is_ok() && items.iter().flat_map(Item::iter).all(short);

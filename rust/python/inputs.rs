@@ -11,6 +11,9 @@ use crate::memory;
 use crate::text::Text;
 use crate::tokens::Item;
 
+/// What all stages of a call keep for one item, beside its ids.
+const BYTES_PER_ITEM: usize = 600;
+
 /// An input that keeps its strings alive, so that it can be read without the GIL and again later.
 pub enum Held {
     Text(Py<PyString>),
@@ -47,6 +50,7 @@ impl Held {
         if !words {
             return string(object).map(Self::Text);
         }
+        admit(object)?;
         let words = elements(object).ok_or_else(|| expected("a list of str, as is_split_into_words=True", object))?;
         let word = |(index, word)| string(word).map_err(|error| error.at(format!("word {index}")));
         words.iter().enumerate().map(word).collect::<Result<_>>().map(Self::Words)
@@ -68,6 +72,7 @@ pub fn borrow<'a>(py: Python<'a>, items: &'a [Item<Held>]) -> PyResult<Vec<Item<
 }
 
 pub fn batch<T>(object: &Bound<PyAny>, read: impl Fn(&Bound<PyAny>) -> Result<T>) -> Result<Vec<T>> {
+    admit(object)?;
     let items = elements(object).ok_or_else(|| expected("a list", object))?;
     items
         .iter()
@@ -112,6 +117,17 @@ pub fn listed<'py>(object: &Bound<'py, PyAny>) -> Bound<'py, PyAny> {
 pub fn elements<'py>(object: &Bound<'py, PyAny>) -> Option<Vec<Bound<'py, PyAny>>> {
     let object = listed(object);
     is_list(&object).then(|| object.try_iter().ok()?.collect::<PyResult<_>>().ok())?
+}
+
+/// Refuses a batch, or a list of words, that there is no memory to take in.
+pub fn admit(object: &Bound<PyAny>) -> Result<()> {
+    if !is_list(object) {
+        return Ok(());
+    }
+    contain(|| {
+        memory::claim(object.len().unwrap_or(0), BYTES_PER_ITEM);
+        Ok(())
+    })
 }
 
 pub fn ids(object: &Bound<PyAny>) -> Result<Vec<u32>> {

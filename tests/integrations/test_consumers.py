@@ -178,3 +178,11 @@ def test_the_example_server():
     )
     bad = client.post("/count", content=json.dumps({"text": "\ud83e"}), headers={"content-type": "application/json"})
     assert (bad.status_code, client.get("/health").json()) == (422, "ok")
+
+
+def test_tensors_are_torchs_own():
+    tok = zoo.pair("qwen")[1]
+    assert tok("a", return_tensors="pt")["input_ids"].resize_(50).shape == (50,)
+    with torch.device("meta"):
+        assert tok("a", return_tensors="pt")["input_ids"].device.type == "meta"
+    assert tok.decode([torch.tensor([70]), torch.tensor([71])]) == [tok.decode(70), tok.decode(71)]

@@ -154,7 +154,7 @@ def test_vllm_makes_no_pool_even_of_a_copy(tokenizers):
         cls = type(tok)
         assert type(maybe_make_thread_pool(tok, 4)) is cls
         assert (tok.encode(zoo.TEXT), tok.max_token_id) == (tokenizers[0].encode(zoo.TEXT), tokenizers[0].max_token_id)
-        assert (tok.name_or_path, tok.truncation_side, tok._plain()) == (MODEL, "left", (True, True))
+        assert (tok.name_or_path, tok.truncation_side, tokpool.info(tok)["native_calls"]) == (MODEL, "left", True)
 
 
 def test_tokens_added_later_take_effect():
@@ -180,8 +180,9 @@ def test_incremental_detokenizing_leaves_the_native_path_armed(tokenizers):
         return detokenizer.output_text
 
     assert assert_same(tokenizers, text) == " " + zoo.TEXT
-    assert tokenizers[1]._tokenizer
-    assert tokenizers[1]._plain()
+    held = tokenizers[1]._tokenizer
+    assert held.decode(tokenizers[1].encode("a")) == "a"
+    assert tokenizers[1]._shared.changes.fetches() == 0
 
 
 def test_a_tool_parser(tokenizers):

@@ -142,6 +142,7 @@ impl<'py> Arguments<'py> {
             }
             return Some(Given { items: vec![Item { first: held(text)?, second }], batched });
         }
+        inputs::admit(text).ok()?;
         let texts = inputs::elements(text).filter(|texts| !texts.is_empty())?;
         let pairs = match &self.text_pair {
             Some(pair) if inputs::is_list(pair) => inputs::elements(pair).filter(|pairs| pairs.len() == texts.len())?,
