@@ -50,3 +50,10 @@ pub fn contain<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
         Err(Error::Value(format!("the tokenizer's pipeline cannot process this: {}", text.unwrap_or("no cause given"))))
     })
 }
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let (Self::Value(message) | Self::Type(message) | Self::Overflow(message) | Self::Memory(message)) = self;
+        formatter.write_str(message)
+    }
+}

@@ -86,11 +86,12 @@ impl Snapshot {
             (None, Some(old)) => old.fast.clone().and_then(|fast| fast.with_tokens(&lexicon)).map(Arc::new),
             (None, None) => words.clone().and_then(|words| {
                 let splitter = Splitter::new(&pre_tokenizer, &normalizer, &words)?;
-                Encoder::new(normalizer.clone(), splitter, words, &lexicon).map(Arc::new)
+                Encoder::new(normalizer.clone(), splitter.into(), words, &lexicon).map(Arc::new)
             }),
         };
         let general = match unchanged {
             Some(old) => old.general.clone(),
+            None if fast.as_ref().is_ok_and(|fast| fast.aligns()) => None,
             None => Some(Arc::new(general_path(&lexicon, &parts, old)?)),
         };
         let template = match same(|parts| &parts.post_processor) {

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::memory;
+
 /// One thing, or a pair of them.
 #[derive(Clone, Copy)]
 pub struct Item<S> {
@@ -67,6 +69,16 @@ pub struct Aligned {
 }
 
 impl Aligned {
+    /// Makes room for the places of all its ids, and for `more` tokens.
+    #[inline]
+    pub fn reserve(&mut self, more: usize) {
+        let missing = self.ids.len() - self.offsets.len() + more;
+        memory::reserve(&mut self.ids, more);
+        memory::reserve(&mut self.offsets, missing);
+        memory::reserve(&mut self.words, missing);
+        memory::reserve(&mut self.spellings, more);
+    }
+
     /// Makes the tokens from `start` on into one pre-split word.
     pub fn number_word(&mut self, start: usize, word: u32) {
         self.words[start..].fill(word);

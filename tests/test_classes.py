@@ -20,6 +20,10 @@ from transformers import PreTrainedTokenizerFast
 UNBUILT = {
     "CpmTokenizerFast": "needs a SentencePiece model file",
 }
+# Classes that are not on the fast path, and why.
+SLOW = {
+    "RoFormerTokenizer": "its pre_tokenizer is Python code",
+}
 WORDS = ["The", "harbour", "lists", "14", "barges"]
 BOXES = [[i, i, 9, 9] for i in range(5)]
 
@@ -104,6 +108,8 @@ def test_a_class_gives_stock_results_alone_copied_and_under_threads(cls):
         pytest.skip(UNBUILT[cls.__name__])
     tok = tokpool.wrap(build(cls), strict=True)
     assert (isinstance(tok, cls), type(tok).__name__) == (True, cls.__name__)
+    found = tokpool.info(tok)
+    assert found["reason"] == SLOW[cls.__name__] if cls.__name__ in SLOW else found["path"] == "fast", found["reason"]
     lanes = [(call, plain(call(build(cls)))) for call in calls(cls.__name__)]
 
     def check(tok=tok):

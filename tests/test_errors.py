@@ -8,7 +8,7 @@ import pytest
 import tokpool
 import zoo
 from same import assert_same
-from tokenizers import AddedToken, Encoding
+from tokenizers import AddedToken, Encoding, Regex, pre_tokenizers
 from transformers import ByT5Tokenizer
 
 LONG = "one two three four five six seven " * 3
@@ -21,7 +21,7 @@ def restored_settings():
     tokpool.configure(**before)
 
 
-@pytest.mark.parametrize("name", ["bert", "word suffix", "python part"])
+@pytest.mark.parametrize("name", ["bert", "dropout", "python part"])
 @pytest.mark.parametrize(
     ("call", "kind", "message"),
     [
@@ -112,8 +112,10 @@ def test_input_on_which_the_crate_panics(capfd):
     _, tok = zoo.fresh_pair("bert")
     tok.add_tokens([AddedToken("\u0301", normalized=True)])  # normalizes to nothing
     assert tok("a \u0301 b").tokens() == ["[CLS]", "a", "b", "[SEP]"]
+    _, tok = zoo.fresh_pair("qwen")
+    tok.backend_tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"(a+)+\1b"), "isolated")
     with pytest.raises(ValueError, match="cannot process"):
-        zoo.pair("two digits")[1].encode(" " * 10_000_000)
+        tok.encode("a" * 50 + " b")  # Oniguruma gives up
     assert "panicked" not in capfd.readouterr().err
 
 

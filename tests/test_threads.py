@@ -40,7 +40,7 @@ def while_reading(read, write, readers=3):
         future.result()
 
 
-@pytest.mark.parametrize("name", ["gpt2", "bert", "t5", "word suffix", "python part"])
+@pytest.mark.parametrize("name", ["gpt2", "bert", "t5", "word suffix", "dropout", "python part"])
 def test_mixed_options(name):
     reference, pooled = zoo.pair(name)
     tally = compare.race(pooled, reference, prompts.ordinary(1)[0] + "</s>", seconds=0.4)

@@ -71,6 +71,11 @@ class EveryThirdCharacter:
         text.split(lambda _, piece: [piece[i : min(i + 3, len(str(piece)))] for i in range(0, len(str(piece)), 3)])
 
 
+def with_dropout(backend):
+    backend.model.dropout = 1.0
+    return backend
+
+
 def python_part():
     backend = bpe(settings={"unk_token": "<unk>"}, post_processor=template())
     backend.pre_tokenizer = pre_tokenizers.PreTokenizer.custom(EveryThirdCharacter())
@@ -82,7 +87,7 @@ SHAPES = {
     "qwen": ("fast", lambda: byte_bpe(pre_tokenizers.Split(Regex(QWEN), "isolated"), normalizer=normalizers.NFC())),
     "prefix space": ("fast", lambda: byte_bpe(post_processor=processors.ByteLevel(trim_offsets=True))),
     "two digits": (
-        "general",
+        "fast",
         lambda: byte_bpe(pre_tokenizers.Split(Regex(QWEN.replace("N}|", "N}{1,2}|")), "isolated")),
     ),
     "mistral": (
@@ -99,7 +104,7 @@ SHAPES = {
         ),
     ),
     "word suffix": (
-        "general",
+        "fast",
         lambda: bpe(
             settings={"end_of_word_suffix": "</w>", "unk_token": "<unk>"},
             normalizer=normalizers.Lowercase(),
@@ -109,13 +114,15 @@ SHAPES = {
         ),
     ),
     "word level": (
-        "general",
+        "fast",
         lambda: trained(
             models.WordLevel(unk_token="<unk>"),
             trainers.WordLevelTrainer(special_tokens=SPECIALS, show_progress=False),
             pre_tokenizer=pre_tokenizers.Sequence([pre_tokenizers.Digits(), pre_tokenizers.WhitespaceSplit()]),
         ),
     ),
+    # At a rate of 1 no merge is made, so its tokens can be compared.
+    "dropout": ("general", lambda: with_dropout(byte_bpe(post_processor=template()))),
     "python part": ("python", python_part),
 }
 ALL = [*HUB, *SHAPES]

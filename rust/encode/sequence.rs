@@ -63,7 +63,11 @@ pub fn aligned(snapshot: &Snapshot, input: &Input, split_special_tokens: bool, s
     }
     for (text, word) in input.texts().iter().zip(0..) {
         let (text, start) = (text.to_utf8(&mut buffer)?, out.ids.len());
-        snapshot.general.as_ref().expect("it is always built").encode(text, split_special_tokens, &mut out)?;
+        match (&snapshot.fast, &snapshot.general) {
+            (_, Some(general)) => general.encode(text, split_special_tokens, &mut out)?,
+            (Ok(fast), None) => fast.align(text, split_special_tokens, &snapshot.lexicon.vocabulary, &mut out)?,
+            (Err(_), None) => unreachable!("a snapshot has one of the two paths"),
+        }
         if let Some(stop) = stop {
             stop.apply(&mut out, start);
         }

@@ -18,7 +18,7 @@ pub struct Budget {
     pub dropped: tokenizers::TruncationDirection,
 }
 
-pub const SEPARATORS: [char; 6] = [' ', '\n', ',', '，', '。', '、'];
+const SEPARATORS: [char; 6] = [' ', '\n', ',', '，', '。', '、'];
 
 /// Checking a cut costs as much as encoding this many characters.
 const MIN_SAVED: usize = if cfg!(any(test, feature = "testing")) { 0 } else { 256 };
@@ -85,7 +85,7 @@ impl Encoder {
         let normal = self.normalizer.across_cut(chars(at - 2..at), chars(at..at + 3));
         raw.zip(normal).is_some_and(|(raw, (before, after))| {
             !regex_syntax::is_word_character(after)
-                && self.splitter.separates(before, after, is_plain(before), &self.words)
+                && self.splitter.cut(before, after, &self.words).is_some()
                 && !self.raw_tokens.minds_cut(raw.0, raw.1)
                 && !self.normalized_tokens.minds_cut(before, after)
         })

@@ -3,7 +3,7 @@
 use bitcannon::Span;
 
 use super::split::Place;
-use super::{Encoder, Kind, POOL, Scratch, Work};
+use super::{Encoder, POOL, Scratch, Stages};
 use crate::error::Result;
 use crate::text::Text;
 
@@ -11,14 +11,12 @@ use crate::text::Text;
 pub struct GroupScratch {
     text: String,
     spans: Vec<Span>,
-    /// The number of each word's ids.
-    counts: Vec<u32>,
     ids: Vec<u32>,
     /// Each text's index with an added token or a number of words, in order.
-    plan: Vec<(usize, Step)>,
+    plan: Vec<(usize, Next)>,
 }
 
-enum Step {
+enum Next {
     Token(u32),
     Words(usize),
 }
@@ -28,35 +26,30 @@ impl GroupScratch {
         self.text
             .capacity()
             .max(self.spans.capacity() * size_of::<Span>())
-            .max(self.plan.capacity() * size_of::<(usize, Step)>())
+            .max(self.plan.capacity() * size_of::<(usize, Next)>())
     }
 }
 
 impl Encoder {
     /// The ids of all texts, and where each one's end.
     pub fn encode_group(&self, texts: &[Text], split_special_tokens: bool) -> Result<(Vec<u32>, Vec<usize>)> {
-        POOL.with(|Scratch { utf8, work: Work { normalized, split, model, group } }| {
-            let GroupScratch { text: joined, spans, counts, ids, plan } = group;
+        POOL.with(|Scratch { utf8, stages: Stages { origins, counts, normalize, split, model, group } }| {
+            let GroupScratch { text: joined, spans, ids, plan } = group;
             joined.clear();
             spans.clear();
             ids.clear();
             plan.clear();
             for (index, text) in texts.iter().enumerate() {
-                self.pieces(
-                    text.to_utf8(utf8)?,
-                    Place::Start,
-                    split_special_tokens,
-                    normalized,
-                    |piece, _| match piece.kind {
-                        Kind::Token(id) => plan.push((index, Step::Token(id))),
-                        Kind::Text(place) => self.splitter.split(piece.text, place, split, |text, words| {
-                            let base = joined.len() as u32;
-                            joined.push_str(text);
-                            spans.extend(words.iter().map(|word| Span::new(base + word.start, base + word.end)));
-                            plan.push((index, Step::Words(words.len())));
-                        }),
-                    },
-                )?;
+                let source = self.source(text.to_utf8(utf8)?, Place::Start, origins);
+                self.pieces(source, Place::Start, split_special_tokens, normalize, |piece| {
+                    if let Some(id) = piece.token {
+                        return plan.push((index, Next::Token(id)));
+                    }
+                    let (split, base) = (self.splitter.split(piece.passage, piece.place, split), joined.len() as u32);
+                    joined.push_str(split.passage.text);
+                    spans.extend(split.parts.iter().map(|part| Span::new(base + part.start, base + part.end)));
+                    plan.push((index, Next::Words(split.parts.len())));
+                })?;
             }
             counts.resize(spans.len(), 0);
             self.words.encode_counting(joined, spans, model, ids, |word, count| counts[word] = count as u32);
@@ -65,8 +58,8 @@ impl Encoder {
             for (index, step) in plan {
                 ends.resize(*index, all.len());
                 all.extend_from_slice(match step {
-                    Step::Token(id) => std::slice::from_ref(id),
-                    Step::Words(words) => {
+                    Next::Token(id) => std::slice::from_ref(id),
+                    Next::Words(words) => {
                         let count = counts.by_ref().take(*words).sum::<u32>() as usize;
                         ids.split_off(..count).expect("the counts add up to the ids")
                     }

@@ -1,18 +1,23 @@
-//! The fast path: text to ids for the pipelines that it can match exactly.
+//! The fast path: text to ids.
 //!
 //! Added tokens are found, the text between them is normalized and split into words, and each word
-//! is looked up in a cache or run through the model. Nothing tracks alignments.
+//! is looked up in a cache or run through the model.
 
+mod align;
 mod cache;
 mod cut;
+mod draft;
 mod group;
 mod matcher;
 mod model;
 mod normalize;
+mod pattern;
 mod split;
 mod words;
 
 use std::sync::Arc;
+
+use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::lexicon::Lexicon;
@@ -21,14 +26,25 @@ use crate::parallel::pool::{Pool, Reusable};
 use crate::parallel::{self, effort};
 use crate::text::Text;
 pub use cut::Budget;
+use draft::Passage;
 use matcher::Matcher;
+use normalize::NormalizeScratch;
 pub use normalize::Normalizer;
-use split::Place;
 pub use split::{Alphabet, Splitter};
+use split::{Place, SplitScratch};
+use words::WordScratch;
 pub use words::Words;
 
 /// A part of the fast path, or why the pipeline cannot have it.
 pub type Verdict<T> = std::result::Result<T, String>;
+
+/// The steps in the JSON of a normalizer or a pre-tokenizer, whose sequences list theirs under `key`.
+fn steps<'a>(json: &'a Value, key: &str) -> Vec<&'a Value> {
+    match &json[key] {
+        Value::Array(sequence) => sequence.iter().flat_map(|step| steps(step, key)).collect(),
+        _ => Vec::from_iter((!json.is_null()).then_some(json)),
+    }
+}
 
 pub struct Encoder {
     raw_tokens: Matcher,
@@ -41,14 +57,17 @@ pub struct Encoder {
 #[derive(Default)]
 struct Scratch {
     utf8: Vec<u8>,
-    work: Work,
+    stages: Stages,
 }
 
 #[derive(Default)]
-struct Work {
-    normalized: [String; 2],
-    split: split::SplitScratch,
-    model: words::WordScratch,
+struct Stages {
+    origins: Vec<u32>,
+    /// The number of each word's ids.
+    counts: Vec<u32>,
+    normalize: NormalizeScratch,
+    split: SplitScratch,
+    model: WordScratch,
     group: group::GroupScratch,
 }
 
@@ -57,138 +76,156 @@ static POOL: Pool<Scratch> = Pool::new();
 /// No buffer above this size stays in the pool.
 const KEPT_BYTES: usize = 256 << 10;
 
-/// Positions are 32 bits wide, and marking spaces can triple a text.
-const MAX_PIECE_BYTES: usize = 1 << 30;
-
 impl Reusable for Scratch {
+    #[inline]
     fn trim(&mut self) {
         if self.utf8.capacity() > 2 * KEPT_BYTES {
             self.utf8 = Vec::new();
         }
-        let Work { normalized: [one, other], split, model, group } = &self.work;
-        if one.capacity().max(other.capacity()).max(split.largest()).max(model.largest()).max(group.largest())
-            > KEPT_BYTES
-        {
-            self.work = Work::default();
+        let Stages { origins, counts, normalize, split, model, group } = &self.stages;
+        let sizes = [
+            4 * origins.capacity().max(counts.capacity()),
+            normalize.largest(),
+            split.largest(),
+            model.largest(),
+            group.largest(),
+        ];
+        if sizes.into_iter().any(|bytes| bytes > KEPT_BYTES) {
+            self.stages = Stages::default();
         }
     }
 }
 
+/// An added token, or the normalized text between two.
 struct Piece<'a> {
-    text: &'a str,
-    kind: Kind,
-}
-
-enum Kind {
-    Token(u32),
-    Text(Place),
+    passage: Passage<'a>,
+    token: Option<u32>,
+    place: Place,
+    /// Whether it is less than the whole text.
+    beside_token: bool,
 }
 
 impl Encoder {
-    pub fn new(normalizer: Arc<Normalizer>, splitter: Splitter, words: Arc<Words>, lexicon: &Lexicon) -> Verdict<Self> {
-        normalizer.verdict()?;
+    pub fn new(
+        normalizer: Arc<Normalizer>,
+        splitter: Arc<Splitter>,
+        words: Arc<Words>,
+        lexicon: &Lexicon,
+    ) -> Verdict<Self> {
         let (raw_tokens, normalized_tokens) =
             (Matcher::new(lexicon.matchable(false))?, Matcher::new(lexicon.matchable(true))?);
-        Ok(Self { raw_tokens, normalizer, normalized_tokens, splitter: Arc::new(splitter), words })
+        Ok(Self { raw_tokens, normalizer, normalized_tokens, splitter, words })
     }
 
     /// The same pipeline with other added tokens.
     pub fn with_tokens(&self, lexicon: &Lexicon) -> Verdict<Self> {
-        let (raw_tokens, normalized_tokens) =
-            (Matcher::new(lexicon.matchable(false))?, Matcher::new(lexicon.matchable(true))?);
-        let (normalizer, splitter, words) = (self.normalizer.clone(), self.splitter.clone(), self.words.clone());
-        Ok(Self { raw_tokens, normalizer, normalized_tokens, splitter, words })
+        Self::new(self.normalizer.clone(), self.splitter.clone(), self.words.clone(), lexicon)
     }
 
     pub fn describe(&self) -> String {
-        format!("{} with {}", self.words.model.name(), self.splitter.name())
+        format!("{} on {}", self.words.model.name(), self.splitter.describe())
     }
 
     #[cfg(test)]
     pub fn words_of(&self, text: &str) -> Vec<String> {
-        let mut words = Vec::new();
-        self.splitter.split(text, Place::Start, &mut Default::default(), |text, spans| {
-            words.extend(spans.iter().map(|span| text[span.range()].to_owned()));
-        });
-        words
+        let mut scratch = SplitScratch::default();
+        let split = self.splitter.split(Passage::plain(text), Place::Start, &mut scratch);
+        split.words.iter().map(|word| split.passage.text[word.range()].to_owned()).collect()
     }
 
     /// Appends the ids of `text`.
+    #[inline]
     pub fn encode(&self, text: Text, split_special_tokens: bool, ids: &mut Vec<u32>) -> Result<()> {
         self.encode_part(text, Place::Start, split_special_tokens, ids)
     }
 
     fn encode_part(&self, text: Text, place: Place, split_special_tokens: bool, ids: &mut Vec<u32>) -> Result<()> {
-        POOL.with(|Scratch { utf8, work: Work { normalized, split, model, .. } }| {
-            let text = text.to_utf8(utf8)?;
-            memory::reserve(ids, text.len() / 3 + 8);
-            self.pieces(text, place, split_special_tokens, normalized, |piece, beside_token| match piece.kind {
-                Kind::Token(id) => {
-                    memory::reserve(ids, 1);
-                    ids.push(id);
-                }
-                Kind::Text(place) => {
-                    let mut encode = |ids: &mut Vec<u32>| self.encode_piece(piece.text, place, split, model, ids);
-                    match beside_token {
-                        true => self.words.turns.encode(piece.text, self.splitter.tag(place), ids, encode),
-                        false => encode(ids),
+        POOL.with(|Scratch { utf8, stages: Stages { origins, normalize, split, model, .. } }| {
+            let source = self.source(text.to_utf8(utf8)?, place, origins);
+            self.pieces(source, place, split_special_tokens, normalize, |piece| {
+                let mut encode = |ids: &mut Vec<u32>| self.encode_piece(&piece, split, model, ids);
+                match piece.token {
+                    Some(id) => {
+                        memory::reserve(ids, 1);
+                        ids.push(id);
                     }
+                    None if piece.beside_token && piece.passage.origins.is_none_or(|origins| origins[0] > 0) => {
+                        let place = if piece.passage.origins.is_some() { Place::AfterToken } else { piece.place };
+                        self.words.turns.encode(piece.passage.text, self.splitter.tag(place), ids, encode);
+                    }
+                    None => encode(ids),
                 }
             })
         })
     }
 
-    fn encode_piece(
-        &self,
-        text: &str,
-        place: Place,
-        split: &mut split::SplitScratch,
-        model: &mut words::WordScratch,
-        ids: &mut Vec<u32>,
-    ) {
-        let encode = |text, place, split: &mut _, model: &mut _, ids: &mut _| {
-            self.splitter.split(text, place, split, |text, spans| self.words.encode(text, spans, model, ids));
-        };
-        if text.len() < 2 * effort::PER_THREAD || parallel::limit() == 1 {
-            return encode(text, place, split, model, ids);
+    /// The text, with origins if its ids depend on them.
+    #[inline]
+    fn source<'a>(&self, text: &'a str, place: Place, origins: &'a mut Vec<u32>) -> Passage<'a> {
+        if !self.splitter.needs_origins || place != Place::Start {
+            return Passage::plain(text);
         }
-        let blocks = Vec::from_iter(self.splitter.blocks(text));
-        let results = parallel::map(blocks.len(), text.len(), |index| {
-            let (mut ids, place) =
-                (Vec::with_capacity(blocks[index].len() / 3), if index == 0 { place } else { Place::AfterCut });
-            POOL.with(|Scratch { work, .. }| encode(blocks[index], place, &mut work.split, &mut work.model, &mut ids));
+        draft::number_chars(text, origins);
+        Passage { text, origins: Some(origins) }
+    }
+
+    /// A piece in parts that can be split on their own, each with its place.
+    #[inline]
+    fn blocks<'a>(&self, piece: &Piece<'a>, whole_words: bool) -> impl Iterator<Item = (Passage<'a>, Place)> {
+        let (mut rest, mut place) = (piece.passage, piece.place);
+        std::iter::from_fn(move || {
+            let end = self.splitter.block_end(rest.text, whole_words, &self.words);
+            let block = rest.slice(0..end);
+            rest = rest.slice(end..rest.text.len());
+            (end > 0).then(|| (block, std::mem::replace(&mut place, Place::AfterCut)))
+        })
+    }
+
+    #[inline]
+    fn encode_piece(&self, piece: &Piece, split: &mut SplitScratch, model: &mut WordScratch, ids: &mut Vec<u32>) {
+        let encode = |(block, place): (Passage, Place), split: &mut _, model: &mut _, ids: &mut _| {
+            let split = self.splitter.split(block, place, split);
+            self.words.encode(split.passage.text, split.parts, model, ids);
+        };
+        // Other scripts than ASCII take more bytes as they take more effort.
+        let effort = piece.passage.text.len();
+        if effort < 2 * effort::PER_THREAD || parallel::limit() == 1 {
+            return self.blocks(piece, false).for_each(|block| encode(block, split, model, ids));
+        }
+        let blocks = Vec::from_iter(self.blocks(piece, false));
+        let results = parallel::map(blocks.len(), effort, |index| {
+            let mut ids = Vec::new();
+            POOL.with(|Scratch { stages, .. }| encode(blocks[index], &mut stages.split, &mut stages.model, &mut ids));
             ids
         });
         memory::reserve(ids, results.iter().map(Vec::len).sum());
         results.iter().for_each(|result| ids.extend_from_slice(result));
     }
 
-    /// Calls `each` with the added tokens and the normalized text between them, and with whether
-    /// the piece is less than the whole.
+    /// Calls `each` with the added tokens and the normalized text between them.
+    #[inline]
     fn pieces(
         &self,
-        text: &str,
+        source: Passage,
         place: Place,
         split_special_tokens: bool,
-        buffers: &mut [String; 2],
-        mut each: impl FnMut(Piece, bool),
+        scratch: &mut NormalizeScratch,
+        mut each: impl FnMut(Piece),
     ) -> Result<()> {
-        self.raw_tokens.split(text, split_special_tokens, |outer, id| {
-            let raw = &text[outer.clone()];
-            if let Some(id) = id {
-                each(Piece { text: raw, kind: Kind::Token(id) }, true);
+        self.raw_tokens.split(source.text, split_special_tokens, |outer, token| {
+            let (raw, place) = (source.slice(outer.clone()), if outer.start == 0 { place } else { Place::AfterToken });
+            if token.is_some() {
+                each(Piece { passage: raw, token, place, beside_token: true });
                 return Ok(());
             }
-            let place = if outer.start == 0 { place } else { Place::AfterToken };
-            let changed = self.normalizer.apply(raw, place == Place::AfterCut, buffers);
-            let normal = changed.unwrap_or(raw);
-            if normal.len() > MAX_PIECE_BYTES {
-                return Err(Error::Value(format!("{} bytes without an added token are too many", normal.len())));
+            let normal = self.normalizer.apply(raw, place == Place::AfterCut, scratch);
+            if normal.text.len() > split::MAX_BYTES {
+                return Err(Error::Value(format!("{} bytes without an added token are too many", normal.text.len())));
             }
-            self.normalized_tokens.split(normal, split_special_tokens, |inner, id| {
-                let kind = id.map_or(Kind::Text(if inner.start == 0 { place } else { Place::AfterToken }), Kind::Token);
-                let partial = raw.len() < text.len() || inner.len() < normal.len();
-                each(Piece { text: &normal[inner], kind }, partial);
+            self.normalized_tokens.split(normal.text, split_special_tokens, |inner, token| {
+                let place = if inner.start == 0 { place } else { Place::AfterToken };
+                let beside_token = outer.len() < source.text.len() || inner.len() < normal.text.len();
+                each(Piece { passage: normal.slice(inner), token, place, beside_token });
                 Ok(())
             })
         })

@@ -1,14 +1,16 @@
 //! Words to ids: a model with the caches in front of it.
 
+use std::sync::Arc;
+
 use bitcannon::Span;
 
 use super::cache::chat::ChatCache;
-use super::model::{self, Bpe, Computed, Model, Unigram, WordPiece};
+use super::model::{self, Computed, Model};
 use super::{Alphabet, Verdict};
 use crate::config::CACHE_BYTES;
 use crate::fast::cache::word::{self as cache, WordCache};
 use crate::memory;
-use crate::vocabulary::{Kind, Vocabulary};
+use crate::vocabulary::Vocabulary;
 
 /// A small vocabulary has few words to remember, so it gets less than the whole budget.
 const CACHE_BYTES_PER_TOKEN: usize = 1024;
@@ -29,6 +31,7 @@ impl WordScratch {
 }
 
 pub struct Words {
+    /// With `Chars`, the splitter spells the bytes out for a model that cannot take them as they are.
     pub alphabet: Alphabet,
     pub model: Model,
     pub cache: WordCache,
@@ -36,14 +39,9 @@ pub struct Words {
 }
 
 impl Words {
-    pub fn new(vocabulary: &Vocabulary, alphabet: Alphabet) -> Verdict<Self> {
-        let (model, whole_words) = match vocabulary.kind {
-            Kind::Bpe => Bpe::new(vocabulary, alphabet).map(|(bpe, words)| (Model::Bpe(Box::new(bpe)), words))?,
-            kind if alphabet == Alphabet::Bytes => return Err(format!("{} runs on bytes", kind.name())),
-            Kind::WordPiece => (Model::WordPiece(WordPiece::new(vocabulary)?), Vec::new()),
-            Kind::Unigram => (Model::Unigram(Unigram::new(vocabulary)?), Vec::new()),
-            Kind::WordLevel => return Err("the model is WordLevel".into()),
-        };
+    pub fn new(vocabulary: &Arc<Vocabulary>, alphabet: Alphabet) -> Verdict<Self> {
+        let (model, whole_words) = Model::new(vocabulary, alphabet)?;
+        let alphabet = if model.takes_bytes() { Alphabet::Bytes } else { Alphabet::Chars };
         let half = CACHE_BYTES.get().min(vocabulary.size() * CACHE_BYTES_PER_TOKEN) / 2;
         let cache = WordCache::new(half);
         // Rare tokens go in first, so that frequent ones win the slots.
@@ -64,7 +62,7 @@ impl Words {
         out: &mut Vec<u32>,
         count: impl FnMut(usize, usize),
     ) {
-        memory::reserve(out, text.len());
+        memory::reserve(out, spans.len() + spans.len() / 2 + 8);
         let compute = |missed: &[Span], computed: &mut Computed| {
             memory::claim(missed.iter().map(|word| word.range().len()).sum(), BYTES_PER_BYTE);
             self.model.encode(text, missed, &self.cache, &mut buffers.model, computed);

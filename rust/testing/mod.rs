@@ -1,5 +1,6 @@
 //! Holds the fast path against the general one. The Rust tests and the fuzzer share this.
 
+mod generate;
 mod pipelines;
 #[cfg(test)]
 mod sweeps;
@@ -9,7 +10,7 @@ mod tests;
 use tokenizers::{AddedToken, TruncationDirection};
 
 use crate::encode::{self, Input};
-use crate::fast::Budget;
+use crate::fast::{Budget, Normalizer};
 use crate::general::General;
 use crate::lexicon::Added;
 use crate::snapshot::{Additions, Snapshot};
@@ -50,10 +51,12 @@ impl Choices<'_> {
     }
 }
 
-/// Picks a pipeline, added tokens and a text from `data`, and panics if the paths disagree.
+/// Picks a pipeline, perhaps other steps for it, added tokens and a text from `data`, and panics if the paths disagree.
 pub fn compare_on(data: &[u8]) {
     let mut choices = Choices(data.iter());
     let base = &PIPELINES[choices.next() % PIPELINES.len()];
+    let mut parts = base.snapshot.parts.clone();
+    let made_up = generate::vary(&mut parts, &mut choices);
     let (vocabulary, mut added) = (&base.snapshot.lexicon.vocabulary, Vec::<Added>::new());
     for _ in 0..choices.next() % 4 {
         let flags = choices.next();
@@ -73,9 +76,16 @@ pub fn compare_on(data: &[u8]) {
             None => text.push_str(&choices.piece()),
         }
     }
-    let context = format!("{}, {text:?}, split_special_tokens={split_special_tokens}, {added:?}", base.name);
-    let snapshot = base.snapshot.changed(base.snapshot.parts.clone(), Additions::All(added)).unwrap();
-    compare(&snapshot, &base.oracle(&snapshot), &text, split_special_tokens, count, &context);
+    let context = format!("{} {made_up}, {text:?}, split_special_tokens={split_special_tokens}, {added:?}", base.name);
+    let inserts = Normalizer::new(&serde_json::from_slice(&parts.normalizer).unwrap()).unwrap().inserts_at_start();
+    let built = base.snapshot.changed(parts, Additions::All(added));
+    let Ok(snapshot) = built else {
+        // The crate cannot normalize every added token.
+        return assert!(built.is_err_and(|error| error.to_string().contains("cannot process")) && inserts, "{context}");
+    };
+    if let Ok(oracle) = crate::error::contain(|| Ok(base.oracle(&snapshot))) {
+        compare(&snapshot, &oracle, &text, split_special_tokens, count, &context);
+    }
 }
 
 fn compare(snapshot: &Snapshot, oracle: &General, text: &str, split_special_tokens: bool, count: usize, context: &str) {

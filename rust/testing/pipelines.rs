@@ -30,6 +30,11 @@ pub const SAMPLE: &str = "The quick brown fox's den, and the other foxes' dens, 
     Testing the tester is resting   in nesting.\n\n    def camelCase(x): return x // 1234567 + 3.14\r\n\
     数据，语言。数据库の言語が 数据 язык да языки данные क्षेत्र कार्य 각 가각 é café naïve 👩‍👩‍👧 👩 ====== aaaaaa gggg ";
 
+const QWEN35: &str = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?[\p{M}\p{L}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const POSSESSIVE: &str = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,2}| ?[^\s\p{L}\p{N}]++[\r\n]*|\s++$|\s*[\r\n]|\s+(?!\S)|\s";
+/// Every kind of class, each of which makes words of its own.
+const CLASSES: &str = r"(?i:[a-k])|\p{Han}+|[[:punct:]]|[\p{Lu}&&[^\p{Greek}]]\p{Ll}*|\h|\d+|[\w&&\P{L}]|\b\w|\p{InThai}|\s|[一-龥\x{1F600}-\x{1F64F}]|\p{S}.";
+
 /// Merges grown from random neighbours in `SAMPLE`. They cross words and split characters, and their
 /// ranks are out of order, so they are harder than any that training gives.
 fn merges(symbols: Vec<String>) -> Vec<(String, String)> {
@@ -72,6 +77,30 @@ fn byte_bpe(ignore_merges: bool, without: &str) -> Value {
     bpe(text.get(), alphabet, json!({"ignore_merges": ignore_merges}))
 }
 
+/// BPE over bytes with an unknown token, or over characters with none.
+fn affixed(bytes: bool, prefix: &str, suffix: &str) -> Value {
+    let mut text = NormalizedString::from(SAMPLE);
+    if bytes {
+        tokenizers::normalizers::ByteLevel.normalize(&mut text).unwrap();
+    }
+    let forms = |token: &str| {
+        [token.into(), format!("{prefix}{token}")]
+            .into_iter()
+            .flat_map(|form: String| [format!("{form}{suffix}"), form])
+    };
+    let vocab = numbered(pieces(text.get()).iter().flat_map(|piece| forms(piece)).chain(["<unk>".into()]));
+    let mut all = Vec::new();
+    for (left, right) in merges(text.get().chars().map(String::from).collect()) {
+        for left in [format!("{prefix}{left}"), left] {
+            all.extend([(left.clone(), format!("{prefix}{right}")), (left, format!("{prefix}{right}{suffix}"))]);
+        }
+    }
+    json!({
+        "type": "BPE", "vocab": vocab, "merges": all, "unk_token": bytes.then_some("<unk>"), "fuse_unk": true,
+        "continuing_subword_prefix": prefix, "end_of_word_suffix": suffix,
+    })
+}
+
 fn fallback_bytes() -> impl Iterator<Item = String> {
     (0..=255).map(|byte| format!("<0x{byte:02X}>"))
 }
@@ -98,7 +127,7 @@ fn wordpiece() -> Value {
 }
 
 /// A SentencePiece character map with the kinds of rule that real ones have.
-fn precompiled() -> Value {
+pub fn precompiled() -> Value {
     let rules = BTreeMap::from([
         ("\n", " "),
         ("\r", " "),
@@ -150,6 +179,9 @@ pub static PIPELINES: LazyLock<Vec<Pipeline>> = LazyLock::new(|| {
     let trim = json!({"type": "Strip", "strip_left": true, "strip_right": true});
     let digits = json!({"type": "Digits", "individual_digits": true});
     let digits = json!({"type": "Sequence", "pretokenizers": [digits, bytes(false, true)]});
+    let pre_tokenizers = |steps: &[Value]| json!({"type": "Sequence", "pretokenizers": steps});
+    let word_level =
+        json!({"type": "WordLevel", "vocab": numbered(SAMPLE.split(' ').map(Into::into)), "unk_token": "den,"});
     let albert = [
         replace("String", "``", "\""),
         kind("NFKD"),
@@ -173,6 +205,26 @@ pub static PIPELINES: LazyLock<Vec<Pipeline>> = LazyLock::new(|| {
             normalizers(&[kind("NFD"), trim.clone()]),
             bytes(false, true),
             unbytes(),
+        ),
+        ("qwen3.5", byte_bpe(false, ""), none(), split(&[QWEN35]), unbytes()),
+        ("kimi", byte_bpe(true, ""), none(), split(&[regexes::KIMI_K2]), unbytes()),
+        ("possessive", byte_bpe(true, ""), none(), split(&[POSSESSIVE]), unbytes()),
+        ("classes", byte_bpe(false, ""), none(), split(&[r"\d{1,3}(?=(?:\d{3})*\b)", CLASSES]), unbytes()),
+        ("clip", affixed(true, "", "</w>"), kind("Lowercase"), bytes(false, true), unbytes()),
+        ("both affixes", affixed(false, "##", "a"), none(), kind("Whitespace"), hashes()),
+        (
+            "word level",
+            word_level,
+            none(),
+            pre_tokenizers(&[json!({"type": "Punctuation", "behavior": "Contiguous"}), kind("WhitespaceSplit")]),
+            none(),
+        ),
+        (
+            "some fallback bytes",
+            bpe(&marked, fallback_bytes().step_by(2).collect(), json!({"byte_fallback": true})),
+            none(),
+            unmark(),
+            spm(),
         ),
         ("mistral", fallback(), none(), metaspace("first", false), spm()),
         (

@@ -7,12 +7,14 @@ use crate::bytes::unspell;
 use crate::fast::Alphabet;
 use crate::parallel;
 use crate::snapshot::Parts;
+use crate::tokens::Aligned;
 
 /// The first code points on which `agrees` fails, given a text with each of them in `context`.
 fn sweep(context: impl Fn(char) -> String + Sync, agrees: impl Fn(&str) -> bool + Sync) -> Vec<char> {
-    // Unassigned and private-use planes are two thirds of the time.
+    // The later planes are ideographs, private use or unassigned, and most of the time.
     let sample = std::env::var_os("SAMPLE_EMPTY_PLANES").is_some();
-    let wanted = |code: u32| !sample || matches!(code >> 16, 0..=3 | 14) || code.is_multiple_of(61);
+    let wanted =
+        |code: u32| !sample || code < 0x2_0000 || (0xe_0000..0xe_0200).contains(&code) || code.is_multiple_of(61);
     let chars = Vec::from_iter(('\0'..=char::MAX).filter(|&c| wanted(c.into())));
     let blocks = Vec::from_iter(chars.chunks(64));
     let failures = parallel::map(blocks.len(), usize::MAX, |index| {
@@ -51,16 +53,22 @@ fn every_code_point_splits_as_in_the_crate() {
 }
 
 #[test]
-fn every_code_point_normalizes_as_in_the_crate() {
-    for pipeline in distinct(|parts| &parts.normalizer) {
-        let (fast, oracle) = (pipeline.snapshot.fast.as_ref().unwrap(), pipeline.oracle(&pipeline.snapshot));
+fn every_code_point_is_normalized_and_aligned_as_in_the_crate() {
+    let unnormalized =
+        PIPELINES.iter().filter(|pipeline| ["prefix space, missing bytes", "mistral"].contains(&pipeline.name));
+    for Pipeline { name, snapshot, .. } in distinct(|parts| &parts.normalizer).chain(unnormalized) {
+        let oracle = PIPELINES.iter().find(|pipeline| pipeline.name == *name).unwrap().oracle(snapshot);
+        let (fast, vocabulary) = (snapshot.fast.as_ref().unwrap(), &snapshot.lexicon.vocabulary);
         // Alone, before and after a mark, between marks that reorder, and after a Hangul letter.
         let context = |c| format!("a{c}b {c}\u{301}\u{1d16d}{c}\u{1d165}\u{1100}{c} ");
         let failed = sweep(context, |text| {
-            let mut want = NormalizedString::from(text);
-            oracle.normalizer.as_ref().unwrap().normalize(&mut want).unwrap();
-            fast.normalizer.apply(text, false, &mut Default::default()).unwrap_or(text) == want.get()
+            let (mut normal, mut want, mut got) =
+                (NormalizedString::from(text), Aligned::default(), Aligned::default());
+            oracle.normalizer.iter().for_each(|normalizer| normalizer.normalize(&mut normal).unwrap());
+            oracle.encode(text, false, &mut want).unwrap();
+            fast.align(text, false, vocabulary, &mut got).unwrap();
+            fast.normalizer.normalized(text) == normal.get() && got == want
         });
-        assert_eq!(failed, [], "{}", pipeline.name);
+        assert_eq!(failed, [], "{name}");
     }
 }

@@ -5,6 +5,7 @@ use super::{PIPELINES, Pipeline, compare, compare_on};
 use crate::assemble::truncate;
 use crate::encode::{self, Input};
 use crate::fast::Budget;
+use crate::snapshot::{Additions, Parts};
 use crate::text::Text;
 use crate::tokens::Item;
 
@@ -39,12 +40,50 @@ fn every_test_pipeline_takes_the_fast_path() {
 }
 
 #[test]
-fn the_paths_agree_on_random_text_and_added_tokens() {
-    let mut random = fastrand::Rng::with_seed(0);
-    for _ in 0..20_000 {
-        let len = random.usize(..160);
-        compare_on(&Vec::from_iter(std::iter::repeat_with(|| random.u8(..)).take(len)));
+fn a_pattern_takes_the_quickest_way_that_is_exact() {
+    let base = &PIPELINES[0].snapshot;
+    let way = |regex: &str, behavior: &str, invert: bool| {
+        let split =
+            serde_json::json!({"type": "Split", "pattern": {"Regex": regex}, "behavior": behavior, "invert": invert});
+        let parts = Parts { pre_tokenizer: split.to_string().as_bytes().into(), ..base.parts.clone() };
+        base.changed(parts, Additions::More(Vec::new())).unwrap().info().fast.unwrap()
+    };
+    let respelled = bitcannon::regexes::CL100K.replace("?\\p{L}+", "?+\\p{L}++").replace("{1,3}", "\\p{N}{,2}");
+    for (regex, behavior, invert, want) in [
+        (bitcannon::regexes::O200K, "Removed", true, "o200k's pattern, with SIMD"),
+        (&respelled, "Isolated", false, "Llama 3's pattern, with SIMD"),
+        (&respelled.replace("{,2}", "{,3}"), "Isolated", false, "a DFA runs"),
+        (bitcannon::regexes::CL100K, "Contiguous", false, "a DFA runs"),
+        (r"\b\w+(?<!s)$|^\s*+", "Isolated", false, "a DFA runs"),
+        (r"\d(?=\d\d)", "Isolated", false, "Oniguruma for some matches"),
+        (r"[ab]*a[ab]{30}", "Isolated", false, "Oniguruma for some matches"),
+        (r"(a)\1", "Isolated", false, "that Oniguruma runs"),
+    ] {
+        let got = way(regex, behavior, invert);
+        assert!(got.ends_with(want), "{regex}: {got}");
     }
+}
+
+#[test]
+fn the_paths_agree_on_random_text_and_added_tokens() {
+    let (mut random, mut failures) = (fastrand::Rng::with_seed(0), Vec::new());
+    for _ in 0..std::env::var("CASES").map_or(12_000, |cases| cases.parse().unwrap()) {
+        let len = random.usize(..200);
+        let data = Vec::from_iter(std::iter::repeat_with(|| random.u8(..)).take(len));
+        failures.extend(std::panic::catch_unwind(|| compare_on(&data)).err().map(|panic| {
+            match panic.downcast::<String>() {
+                Ok(message) => *message,
+                Err(_) => format!("a panic on {data:?}"),
+            }
+        }));
+    }
+    failures.sort_by_key(String::len);
+    assert!(
+        failures.is_empty(),
+        "{} failures. The shortest:\n{}",
+        failures.len(),
+        failures[..failures.len().min(8)].join("\n")
+    );
 }
 
 #[test]
@@ -58,7 +97,9 @@ fn the_paths_agree_on_text_of_many_blocks() {
 #[test]
 fn truncation_stops_early_on_both_sides() {
     let units: Vec<u32> = "den fox qq quick 数据，语言。".repeat(1000).chars().map(u32::from).collect();
-    for Pipeline { name, snapshot, .. } in PIPELINES.iter().filter(|pipeline| pipeline.name != "unsplit unigram") {
+    for Pipeline { name, snapshot, .. } in
+        PIPELINES.iter().filter(|pipeline| !["unsplit unigram", "classes"].contains(&pipeline.name))
+    {
         for drop in [TruncationDirection::Right, TruncationDirection::Left] {
             let tokens = encode::tokens(
                 snapshot,

@@ -10,7 +10,7 @@ use bitcannon::Span;
 use bytemuck::Zeroable;
 
 use crate::fast::model::Computed;
-use crate::memory::{HugeSlice, prefetch};
+use crate::memory::{self, HugeSlice, prefetch};
 
 /// How many words ahead a slot is fetched from memory.
 const AHEAD: usize = 32;
@@ -218,6 +218,7 @@ impl WordCache {
                 }
                 for ((span, (index, at)), (ids, cacheable)) in missed.drain(..).zip(gaps.drain(..)).zip(computed.iter())
                 {
+                    memory::reserve(out, at - copied + ids.len());
                     out.extend_from_slice(&found[std::mem::replace(&mut copied, at)..at]);
                     out.extend_from_slice(ids);
                     count(index, ids.len());
@@ -226,6 +227,7 @@ impl WordCache {
                     }
                 }
             }
+            memory::reserve(out, end - copied);
             out.extend_from_slice(&found[copied..end]);
         }
     }

@@ -1,5 +1,7 @@
 //! Byte-pair encoding of one word, over bytes or over characters.
 
+use std::ops::Range;
+
 use bitcannon::Span;
 use foldhash::{HashMap, HashSet};
 
@@ -8,10 +10,10 @@ use super::joins::Joins;
 use super::merge::Lanes;
 use super::pairs::{NO_RANK, Pairs};
 use super::symbols::Symbols;
-use crate::bytes::unspell;
+use crate::bytes::{spell, unspell};
+use crate::fast::Alphabet;
 use crate::fast::cache::word::{self as cache, WordCache};
 use crate::fast::split::{MARK, span};
-use crate::fast::{Alphabet, Verdict};
 use crate::vocabulary::Vocabulary;
 
 pub struct Bpe {
@@ -34,7 +36,7 @@ pub struct BpeScratch {
     /// The number of each part's ids.
     counts: Vec<usize>,
     ids: Vec<u32>,
-    lanes: Lanes,
+    pub lanes: Lanes,
     cache: cache::CacheScratch,
 }
 
@@ -48,18 +50,14 @@ impl BpeScratch {
 const WHOLE_ASCII: usize = 24;
 
 impl Bpe {
-    /// The model, and the words that are one token, in order of id.
-    pub fn new(vocabulary: &Vocabulary, alphabet: Alphabet) -> Verdict<(Self, Vec<(String, u32)>)> {
-        if vocabulary.settings["dropout"].as_f64().is_some_and(|dropout| dropout > 0.0) {
-            return Err("BPE has dropout".into());
-        }
-        if ["continuing_subword_prefix", "end_of_word_suffix"].iter().any(|affix| !vocabulary.string(affix).is_empty())
-        {
-            return Err("BPE marks the inside or the end of words".into());
-        }
+    /// The model, and the words that are one token, in order of id. `None` unless each token stands for its own text.
+    pub fn new(vocabulary: &Vocabulary, alphabet: Alphabet) -> Option<(Self, Vec<(String, u32)>)> {
+        let affixed = ["continuing_subword_prefix", "end_of_word_suffix"]
+            .iter()
+            .any(|affix| !vocabulary.string(affix).is_empty());
         let (limit, ranks) = (vocabulary.id_limit(), vocabulary.merges.len());
-        if limit > 2 * vocabulary.size() + 1024 || limit.max(ranks) > NO_RANK as usize {
-            return Err("the vocabulary's ids are too sparse, or it has too many tokens or merges".into());
+        if affixed || limit > 2 * vocabulary.size() + 1024 || limit.max(ranks) > NO_RANK as usize {
+            return None;
         }
         let text = |id: u32| match (vocabulary.token(id).unwrap_or_default(), alphabet) {
             (token, Alphabet::Bytes) => unspell(token).unwrap_or_default(),
@@ -69,7 +67,7 @@ impl Bpe {
         let (symbols, complete) = Symbols::new(vocabulary, alphabet, &bytes)?;
         let stand_ins = HashSet::from_iter(symbols.stand_ins());
         if vocabulary.merges.iter().flatten().any(|id| stand_ins.contains(id)) {
-            return Err("fallback bytes or the unknown token take part in merges".into());
+            return None;
         }
         let by_pair = HashMap::from_iter(vocabulary.merges.iter().copied().zip(0..));
         let rank = |left: u32, right: u32| by_pair.get(&[left, right]).copied();
@@ -77,7 +75,7 @@ impl Bpe {
         let (joins, ignore_merges, unreached) = (Joins::new(), vocabulary.flag("ignore_merges"), HashMap::default());
         let mut bpe = Self { symbols, complete, merges, joins, ignore_merges, unreached };
         let words = bpe.learn(bytes, rank);
-        Ok((bpe, words))
+        Some((bpe, words))
     }
 
     /// Keeps only the merges that can ever apply, and returns the words that are one token.
@@ -119,8 +117,10 @@ impl Bpe {
     }
 
     pub fn parts(&self, before: char, after: char) -> bool {
-        let pair = String::from_iter([before, after]);
-        self.has_symbols(&pair) && !self.joins.crosses(before, after, pair.as_bytes(), before.len_utf8())
+        // With `unreached`, a part could pass for a whole word.
+        self.unreached.is_empty()
+            && self.has_symbols(&String::from_iter([before, after]))
+            && !self.joins.may_cross(before, after)
     }
 
     pub fn glued_to_mark(&self) -> Option<Vec<char>> {
@@ -170,6 +170,36 @@ impl Bpe {
             // A word of one part has just been cached as that part.
             out.end_word(end - first_part > 1);
             first_part = end;
+        }
+    }
+
+    /// Gives `each` the bytes of `word` that the crate counts to each of its `ids`.
+    #[inline]
+    pub fn locate(&self, vocabulary: &Vocabulary, word: &str, ids: &[u32], mut each: impl FnMut(Range<usize>)) {
+        let (by_bytes, mut end) = (self.is_byte_level(), 0);
+        let len = |&id: &u32| {
+            vocabulary.token(id).map_or(0, |token| if by_bytes { token.chars().count() } else { token.len() })
+        };
+        if ids.len() == 1 && (!by_bytes || self.has_symbols(word) || len(&ids[0]) == word.len()) {
+            each(0..word.len());
+        } else if by_bytes && !self.has_symbols(word) {
+            // The crate adds up the spelled lengths as if no byte had been dropped.
+            let spelled = Vec::from_iter(
+                word.bytes().enumerate().flat_map(|(at, byte)| std::iter::repeat_n(at, spell(byte).len_utf8())),
+            );
+            for &id in ids {
+                let start = end;
+                end += vocabulary.token(id).map_or(0, str::len);
+                each(spelled[start]..spelled[end - 1] + 1);
+            }
+        } else if by_bytes || word.chars().all(|c| self.symbols.has_own(c)) {
+            for id in ids {
+                let start = end;
+                end += len(id);
+                each(start..end);
+            }
+        } else {
+            self.merges.locate(|symbol| self.symbols.each_of_chars(word, symbol), each);
         }
     }
 

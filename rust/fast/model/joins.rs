@@ -55,6 +55,13 @@ impl Joins {
         (self.chars[bit / 64] >> (bit % 64) | self.bytes[byte_pair(text[at - 1], text[at])] >> (next % 64)) & 1 != 0
     }
 
+    /// The same, whatever follows `after`.
+    pub fn may_cross(&self, before: char, after: char) -> bool {
+        let (pair, at) = (String::from_iter([before, after]).into_bytes(), before.len_utf8());
+        self.crosses(before, after, &pair, at)
+            || (after.is_ascii() && self.bytes[byte_pair(pair[at - 1], pair[at])] != 0)
+    }
+
     /// Exactly the characters that some merge joins to a following `▁`.
     pub fn before_mark(&self) -> Vec<char> {
         std::collections::BTreeSet::from_iter(&self.before_mark).into_iter().copied().collect()

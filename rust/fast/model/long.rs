@@ -15,6 +15,27 @@ impl Pairs {
         self.by_windows(symbols).unwrap_or_else(|| self.by_heap(symbols).map(|(id, _)| id).collect())
     }
 
+    /// Merges a word again, to give `each` the bytes of every token. `symbols` lists the word's, with their
+    /// lengths, and `None` for one that is fused with the last.
+    pub fn locate(
+        &self,
+        symbols: impl FnOnce(&mut dyn FnMut(Option<u32>, usize)),
+        mut each: impl FnMut(std::ops::Range<usize>),
+    ) {
+        let (mut ids, mut ends, mut end) = (Vec::new(), vec![0], 0);
+        symbols(&mut |id, len| {
+            end += len;
+            ids.extend(id);
+            ends.resize(ids.len() + 1, end);
+            ends[ids.len()] = end;
+        });
+        let mut first = 0;
+        for (_, count) in self.by_heap(&ids) {
+            each(ends[first]..ends[first + count]);
+            first += count;
+        }
+    }
+
     /// A list of tokens is the right one exactly if each two neighbours, merged from their own
     /// symbols alone, come out as themselves. That holds within a window and is checked at each
     /// seam. `None` if a seam fails.

@@ -1,5 +1,6 @@
 //! The subword models, on one word at a time.
 
+mod affixed;
 mod bpe;
 mod joins;
 mod long;
@@ -10,17 +11,33 @@ mod trie;
 mod unigram;
 mod wordpiece;
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use bitcannon::Span;
+use tokenizers::{Model as _, ModelWrapper};
 
 use super::cache::word::WordCache;
-pub use bpe::Bpe;
-pub use unigram::Unigram;
-pub use wordpiece::WordPiece;
+use super::{Alphabet, Verdict};
+use crate::error::Error;
+use crate::memory;
+use crate::vocabulary::{Kind, Vocabulary};
+use affixed::AffixedBpe;
+use bpe::Bpe;
+use unigram::Unigram;
+use wordpiece::WordPiece;
 
 pub enum Model {
     Bpe(Box<Bpe>),
+    AffixedBpe(AffixedBpe),
     WordPiece(WordPiece),
     Unigram(Unigram),
+    WordLevel {
+        vocabulary: Arc<Vocabulary>,
+        unknown: u32,
+    },
+    /// The crate's own, for a model of a kind that none of the others matches exactly.
+    Crate(Box<ModelWrapper>),
 }
 
 /// The ids of several words.
@@ -65,13 +82,41 @@ impl ModelScratch {
 }
 
 impl Model {
+    /// The model, and the words known to be one token, in order of id.
+    pub fn new(vocabulary: &Arc<Vocabulary>, alphabet: Alphabet) -> Verdict<(Self, Vec<(String, u32)>)> {
+        if vocabulary.settings["dropout"].as_f64().is_some_and(|dropout| dropout > 0.0) {
+            return Err("BPE has dropout".into());
+        }
+        let own = match vocabulary.kind {
+            Kind::Bpe => match Bpe::new(vocabulary, alphabet) {
+                Some((bpe, words)) => return Ok((Self::Bpe(Box::new(bpe)), words)),
+                None => AffixedBpe::new(vocabulary).map(Self::AffixedBpe),
+            },
+            Kind::WordPiece => WordPiece::new(vocabulary).map(Self::WordPiece),
+            Kind::Unigram => Unigram::new(vocabulary).map(Self::Unigram),
+            Kind::WordLevel => (vocabulary.id(vocabulary.string("unk_token")))
+                .map(|unknown| Self::WordLevel { vocabulary: vocabulary.clone(), unknown }),
+        };
+        let model = match own {
+            Some(model) => model,
+            None => Self::Crate(Box::new(vocabulary.to_model().map_err(|error| error.to_string())?)),
+        };
+        Ok((model, Vec::new()))
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Bpe(bpe) if bpe.is_byte_level() => "byte-level BPE",
-            Self::Bpe(_) => "BPE",
+            Self::Bpe(_) | Self::AffixedBpe(_) => "BPE",
             Self::WordPiece(_) => "WordPiece",
             Self::Unigram(_) => "Unigram",
+            Self::WordLevel { .. } => "WordLevel",
+            Self::Crate(_) => "the tokenizers crate's model, behind the word cache,",
         }
+    }
+
+    pub fn takes_bytes(&self) -> bool {
+        self.bpe().is_some_and(Bpe::is_byte_level)
     }
 
     pub fn encode(
@@ -79,19 +124,51 @@ impl Model {
         text: &str,
         words: &[Span],
         cache: &WordCache,
-        buffers: &mut ModelScratch,
+        scratch: &mut ModelScratch,
         out: &mut Computed,
     ) {
+        let texts = words.iter().map(|word| &text[word.range()]);
         let mut each = |encode: &mut dyn FnMut(&str, &mut Vec<u32>)| {
-            for word in words {
-                encode(&text[word.range()], &mut out.ids);
+            for word in texts.clone() {
+                encode(word, &mut out.ids);
                 out.end_word(true);
             }
         };
         match self {
             Self::WordPiece(wordpiece) => each(&mut |word, ids| wordpiece.encode(word, ids)),
-            Self::Unigram(unigram) => each(&mut |word, ids| unigram.encode(word, &mut buffers.lattice, ids)),
-            Self::Bpe(bpe) => bpe.encode(text, words, cache, &mut buffers.bpe, out),
+            Self::Unigram(unigram) => each(&mut |word, ids| unigram.encode(word, &mut scratch.lattice, ids)),
+            Self::WordLevel { vocabulary, unknown } => {
+                each(&mut |word, ids| ids.push(vocabulary.id(word).unwrap_or(*unknown)))
+            }
+            Self::Crate(model) => each(&mut |word, ids| {
+                memory::claim(word.len(), 300);
+                let tokens = model.tokenize(word).unwrap_or_else(|error| Error::from(error).throw());
+                ids.extend(tokens.iter().map(|token| token.id));
+            }),
+            Self::AffixedBpe(bpe) => bpe.encode(texts, &mut scratch.bpe.lanes, out),
+            Self::Bpe(bpe) => bpe.encode(text, words, cache, &mut scratch.bpe, out),
+        }
+    }
+
+    /// Gives `each` the bytes of `word` that the crate counts to each of its `ids`, and whether the token
+    /// is spelled as those bytes and not as in the vocabulary. Not for `Crate`.
+    #[inline]
+    pub fn locate(&self, vocabulary: &Vocabulary, word: &str, ids: &[u32], mut each: impl FnMut(Range<usize>, bool)) {
+        let spelled_len = |id: u32| vocabulary.token(id).map_or(0, str::len);
+        match self {
+            Self::Bpe(bpe) => bpe.locate(vocabulary, word, ids, |range| each(range, false)),
+            Self::AffixedBpe(bpe) => bpe.merges.locate(|symbol| bpe.symbols(word, symbol), |range| each(range, false)),
+            Self::Unigram(unigram) if unigram.has_stand_ins(ids) => unigram.locate(word, each),
+            _ if ids.len() == 1 => each(0..word.len(), false),
+            _ => {
+                let prefix = if let Self::WordPiece(wordpiece) = self { wordpiece.prefix_len } else { 0 };
+                let mut end = 0;
+                for &id in ids {
+                    let start = end;
+                    end += spelled_len(id) - if start > 0 { prefix } else { 0 };
+                    each(start..end, false);
+                }
+            }
         }
     }
 
@@ -112,6 +189,6 @@ impl Model {
 }
 
 /// The ids of `<0x00>` to `<0xFF>`.
-fn fallback_ids(vocabulary: &crate::vocabulary::Vocabulary) -> Vec<Option<u32>> {
+fn fallback_ids(vocabulary: &Vocabulary) -> Vec<Option<u32>> {
     (0..=u8::MAX).map(|byte| vocabulary.id(&format!("<0x{byte:02X}>"))).collect()
 }

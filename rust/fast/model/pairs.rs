@@ -25,7 +25,7 @@ impl Pairs {
 
     /// The key, and its first slot.
     #[inline(always)]
-    fn locate(&self, left: u32, right: u32) -> (u64, usize) {
+    fn place(&self, left: u32, right: u32) -> (u64, usize) {
         let key = u64::from(left) << BITS | u64::from(right);
         let hash = (key ^ key >> 19).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         (key, (((hash >> 32) * self.slots.len() as u64) >> 32) as usize)
@@ -36,7 +36,7 @@ impl Pairs {
     }
 
     pub fn insert(&mut self, left: u32, right: u32, rank: u32, id: u32) {
-        let (key, mut at) = self.locate(left, right);
+        let (key, mut at) = self.place(left, right);
         while self.slots[at] != 0 {
             at = self.next(at);
         }
@@ -55,13 +55,13 @@ impl Pairs {
 
     #[inline(always)]
     pub fn fetch(&self, left: u32, right: u32) {
-        prefetch(&self.slots[self.locate(left, right).1]);
+        prefetch(&self.slots[self.place(left, right).1]);
     }
 
     /// `NO_RANK` if the two do not merge.
     #[inline(always)]
     pub fn rank(&self, left: u32, right: u32) -> u32 {
-        let (key, mut at) = self.locate(left, right);
+        let (key, mut at) = self.place(left, right);
         while (self.slots[at] != 0) & (!self.slots[at] >> BITS != key) {
             at = self.next(at);
         }

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::fast::{Alphabet, Verdict};
+use crate::fast::Alphabet;
 use crate::vocabulary::Vocabulary;
 
 pub enum Symbols {
@@ -23,8 +23,9 @@ pub enum Otherwise {
 }
 
 impl Symbols {
-    /// The symbols, and whether all text has its own.
-    pub fn new(vocabulary: &Vocabulary, alphabet: Alphabet, bytes: &[Vec<u8>]) -> Verdict<(Self, bool)> {
+    /// The symbols, and whether all text has its own. `None` unless a missing byte is simply dropped, and a
+    /// missing character becomes either fallback bytes or the unknown token.
+    pub fn new(vocabulary: &Vocabulary, alphabet: Alphabet, bytes: &[Vec<u8>]) -> Option<(Self, bool)> {
         let mut in_utf8 = (0..=0xf4u8).filter(|byte| !matches!(byte, 0xc0 | 0xc1));
         if alphabet == Alphabet::Bytes {
             let mut ids = Box::new([None; 256]);
@@ -33,9 +34,9 @@ impl Symbols {
             }
             let complete = in_utf8.all(|byte| ids[usize::from(byte)].is_some());
             if !complete && (vocabulary.flag("byte_fallback") || !vocabulary.settings["unk_token"].is_null()) {
-                return Err("some bytes have no token and are not simply dropped".into());
+                return None;
             }
-            return Ok((Self::Bytes { ids }, complete));
+            return Some((Self::Bytes { ids }, complete));
         }
         let ids: HashMap<char, u32> =
             vocabulary.iter().filter_map(|(token, id)| Some((token.parse().ok()?, id))).collect();
@@ -47,10 +48,10 @@ impl Symbols {
             Some(id) if !vocabulary.flag("byte_fallback") => {
                 Otherwise::Unknown { id, fuse: vocabulary.flag("fuse_unk") }
             }
-            _ => return Err("BPE has neither all fallback bytes nor just an unknown token".into()),
+            _ => return None,
         };
         let complete = matches!(otherwise, Otherwise::Fallback(_));
-        Ok((Self::Chars { ids, otherwise }, complete))
+        Some((Self::Chars { ids, otherwise }, complete))
     }
 
     /// Tokens whose spelling is not the text they stand for.
@@ -62,22 +63,34 @@ impl Symbols {
         }
     }
 
+    pub fn has_own(&self, c: char) -> bool {
+        matches!(self, Self::Chars { ids, .. } if ids.contains_key(&c))
+    }
+
     /// `text` must be valid UTF-8 unless the symbols are bytes.
     pub fn push(&self, text: &[u8], out: &mut Vec<u32>) {
-        let from_bytes = |ids: &[Option<u32>], text: &[u8], out: &mut Vec<u32>| {
-            out.extend(text.iter().filter_map(|&byte| ids[usize::from(byte)]));
-        };
-        let (ids, otherwise) = match self {
-            Self::Bytes { ids, .. } => return from_bytes(&ids[..], text, out),
-            Self::Chars { ids, otherwise } => (ids, otherwise),
-        };
-        let mut after_unknown = false;
-        for c in text.utf8_chunks().flat_map(|chunk| chunk.valid().chars()) {
+        match self {
+            Self::Bytes { ids } => out.extend(text.iter().filter_map(|&byte| ids[usize::from(byte)])),
+            Self::Chars { .. } => {
+                text.utf8_chunks().for_each(|chunk| self.each_of_chars(chunk.valid(), |id, _| out.extend(id)))
+            }
+        }
+    }
+
+    /// Gives `each` every symbol, or `None` for one that is fused with the last, and its length.
+    #[inline]
+    pub fn each_of_chars(&self, text: &str, mut each: impl FnMut(Option<u32>, usize)) {
+        let (Self::Chars { ids, otherwise }, mut after_unknown) = (self, false) else { return };
+        for c in text.chars() {
             let found = ids.get(&c);
             match (found, otherwise) {
-                (Some(&id), _) => out.push(id),
-                (None, Otherwise::Fallback(bytes)) => from_bytes(bytes, c.encode_utf8(&mut [0; 4]).as_bytes(), out),
-                (None, Otherwise::Unknown { id, fuse }) => out.extend((!(*fuse && after_unknown)).then_some(id)),
+                (Some(&id), _) => each(Some(id), c.len_utf8()),
+                (None, Otherwise::Fallback(bytes)) => {
+                    c.encode_utf8(&mut [0; 4]).bytes().for_each(|byte| each(bytes[usize::from(byte)], 1))
+                }
+                (None, &Otherwise::Unknown { id, fuse }) => {
+                    each((!(fuse && after_unknown)).then_some(id), c.len_utf8())
+                }
             }
             after_unknown = found.is_none();
         }

@@ -3,20 +3,18 @@
 use yada::DoubleArray;
 use yada::builder::DoubleArrayBuilder;
 
-use crate::fast::Verdict;
-
 pub struct Trie(Option<DoubleArray<Vec<u8>>>);
 
 impl Trie {
-    /// Of tokens spelled alike, the last one counts.
-    pub fn new<'a>(tokens: impl Iterator<Item = (&'a str, u32)>) -> Verdict<Self> {
+    /// Of tokens spelled alike, the last one counts. `None` if one has a NUL.
+    pub fn new<'a>(tokens: impl Iterator<Item = (&'a str, u32)>) -> Option<Self> {
         let tokens: std::collections::BTreeMap<_, _> = tokens.filter(|(token, _)| !token.is_empty()).collect();
         if tokens.keys().any(|token| token.contains('\0')) {
-            return Err("a token has a NUL character".into());
+            return None;
         }
         let build =
             || DoubleArray::new(DoubleArrayBuilder::build(&Vec::from_iter(tokens.iter().map(|(t, id)| (t, *id))))?);
-        Ok(Self((!tokens.is_empty()).then(build).transpose().map_err(|error| error.to_string())?))
+        (!tokens.is_empty()).then(build).transpose().ok().map(Self)
     }
 
     /// Calls `each` with their ids and lengths, shortest first.

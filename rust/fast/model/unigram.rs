@@ -1,7 +1,8 @@
 //! Unigram: the segmentation with the best sum of scores, with ties broken as in the crate.
 
+use std::ops::Range;
+
 use super::trie::Trie;
-use crate::fast::Verdict;
 use crate::vocabulary::Vocabulary;
 
 /// SentencePiece scores an unknown character this far below the worst token.
@@ -24,12 +25,17 @@ pub struct Unigram {
 }
 
 impl Unigram {
-    pub fn new(vocabulary: &Vocabulary) -> Verdict<Self> {
+    pub fn new(vocabulary: &Vocabulary) -> Option<Self> {
         let scores = vocabulary.scores.clone();
         let worst = scores.iter().copied().fold(f64::INFINITY, f64::min);
-        let unknown = vocabulary.settings["unk_id"].as_u64().ok_or("Unigram has no unknown token")? as u32;
+        let unknown = vocabulary.settings["unk_id"].as_u64()? as u32;
         let fallback = if vocabulary.flag("byte_fallback") { super::fallback_ids(vocabulary) } else { Vec::new() };
-        Ok(Self { trie: Trie::new(vocabulary.iter())?, scores, unknown: (unknown, worst - UNKNOWN_PENALTY), fallback })
+        Some(Self {
+            trie: Trie::new(vocabulary.iter())?,
+            scores,
+            unknown: (unknown, worst - UNKNOWN_PENALTY),
+            fallback,
+        })
     }
 
     fn id(&self, token: &[u8]) -> Option<u32> {
@@ -39,6 +45,26 @@ impl Unigram {
     }
 
     pub fn encode(&self, word: &str, lattice: &mut Vec<Node>, out: &mut Vec<u32>) {
+        let start = out.len();
+        self.tokens_backwards(word, lattice, |id, _| out.push(id));
+        out[start..].reverse();
+    }
+
+    /// Whether some of these tokens may stand for other text than they spell.
+    #[inline]
+    pub fn has_stand_ins(&self, ids: &[u32]) -> bool {
+        ids.iter().any(|&id| id == self.unknown.0 || self.fallback.contains(&Some(id)))
+    }
+
+    /// Gives `each` every token's bytes, and whether it is the unknown one, which is spelled as those.
+    pub fn locate(&self, word: &str, mut each: impl FnMut(Range<usize>, bool)) {
+        let mut tokens = Vec::new();
+        self.tokens_backwards(word, &mut Vec::new(), |id, range| tokens.push((range, id == self.unknown.0)));
+        tokens.into_iter().rev().for_each(|(range, unknown)| each(range, unknown));
+    }
+
+    #[inline]
+    fn tokens_backwards(&self, word: &str, lattice: &mut Vec<Node>, mut each: impl FnMut(u32, Range<usize>)) {
         lattice.clear();
         lattice.resize(word.len() + 1, Node::default());
         for (at, c) in word.char_indices() {
@@ -57,28 +83,24 @@ impl Unigram {
                 offer(self.unknown.0, c.len_utf8(), self.unknown.1);
             }
         }
-        let (start, mut at) = (out.len(), word.len());
+        let mut at = word.len();
         while at > 0 {
             let end = at;
             while at > 0 && lattice[at].id == self.unknown.0 {
                 at -= lattice[at].len as usize;
             }
-            if at < end {
-                self.push_unknown_reversed(&word.as_bytes()[at..end], out);
-            } else {
-                out.push(lattice[at].id);
-                at -= lattice[at].len as usize;
+            if at == end {
+                at -= lattice[end].len as usize;
+                each(lattice[end].id, at..end);
+                continue;
             }
-        }
-        out[start..].reverse();
-    }
-
-    /// Unknown characters are fused, and the crate then looks the run up as a whole.
-    fn push_unknown_reversed(&self, run: &[u8], out: &mut Vec<u32>) {
-        let bytes = || run.iter().rev().map(|&byte| *self.fallback.get(usize::from(byte))?);
-        match self.id(run) {
-            None if bytes().all(|id| id.is_some()) => out.extend(bytes().flatten()),
-            found => out.push(found.unwrap_or(self.unknown.0)),
+            // Unknown characters are fused, and the crate then looks the run up as a whole.
+            let run = &word.as_bytes()[at..end];
+            let bytes = || run.iter().rev().map(|&byte| *self.fallback.get(usize::from(byte))?);
+            match self.id(run) {
+                None if bytes().all(|id| id.is_some()) => bytes().flatten().for_each(|id| each(id, at..end)),
+                found => each(found.unwrap_or(self.unknown.0), at..end),
+            }
         }
     }
 }

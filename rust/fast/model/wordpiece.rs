@@ -1,7 +1,6 @@
 //! WordPiece: the longest token at each point, or the unknown token for the whole word.
 
 use super::trie::Trie;
-use crate::fast::Verdict;
 use crate::vocabulary::Vocabulary;
 
 pub struct WordPiece {
@@ -9,15 +8,15 @@ pub struct WordPiece {
     later: Trie,
     unknown: u32,
     most_chars: usize,
+    pub prefix_len: usize,
 }
 
 impl WordPiece {
-    pub fn new(vocabulary: &Vocabulary) -> Verdict<Self> {
+    pub fn new(vocabulary: &Vocabulary) -> Option<Self> {
         let prefix = vocabulary.string("continuing_subword_prefix");
-        Ok(Self {
-            unknown: vocabulary
-                .id(vocabulary.string("unk_token"))
-                .ok_or("the unknown token is not in the vocabulary")?,
+        Some(Self {
+            prefix_len: prefix.len(),
+            unknown: vocabulary.id(vocabulary.string("unk_token"))?,
             first: Trie::new(vocabulary.iter())?,
             later: Trie::new(vocabulary.iter().filter_map(|(token, id)| Some((token.strip_prefix(prefix)?, id))))?,
             most_chars: vocabulary.settings["max_input_chars_per_word"].as_u64().unwrap_or(0) as usize,

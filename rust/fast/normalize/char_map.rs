@@ -7,15 +7,24 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
+use once_cell::race::OnceBox;
 use tokenizers::NormalizerWrapper::{self, BertNormalizer, NFC, NFD, NFKC, NFKD, Precompiled};
+use tokenizers::{NormalizedString, Normalizer, normalizer::Range};
 use unicode_normalization_alignments::char::canonical_combining_class;
 use unicode_normalization_alignments::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::finish;
+use crate::fast::draft::{Draft, Passage};
+use crate::memory;
 
-/// Planes 0 and 1 are remembered. Pages of the tables that no text touches cost no memory.
-const REMEMBERED: usize = 0x2_0000;
+/// Characters are remembered in pages of this many, which are made when text first touches them.
+const PAGE: usize = 512;
+
+#[derive(bytemuck::Zeroable)]
+struct Page {
+    classes: [AtomicU8; PAGE],
+    results: [[AtomicU64; 2]; PAGE],
+}
 
 const UNKNOWN: u8 = 0;
 const SAME: u8 = 1;
@@ -27,16 +36,15 @@ const MAPPED: u8 = 4;
 
 pub struct CharMap {
     normalizer: NormalizerWrapper,
-    classes: Box<[AtomicU8]>,
-    results: Box<[[AtomicU64; 2]]>,
+    pages: Box<[OnceBox<Page>]>,
     ascii_same: [bool; 256],
     all_ascii_same: bool,
 }
 
 impl CharMap {
     pub fn new(normalizer: NormalizerWrapper) -> Self {
-        let (classes, results) = (bytemuck::zeroed_slice_box(REMEMBERED), bytemuck::zeroed_slice_box(REMEMBERED));
-        let mut map = Self { normalizer, classes, results, ascii_same: [false; 256], all_ascii_same: false };
+        let pages = (0..=char::MAX as usize / PAGE).map(|_| OnceBox::new()).collect();
+        let mut map = Self { normalizer, pages, ascii_same: [false; 256], all_ascii_same: false };
         map.ascii_same = std::array::from_fn(|byte| byte < 0x80 && map.class(byte as u8 as char) == SAME);
         map.all_ascii_same = !map.ascii_same[..0x80].contains(&false);
         map
@@ -48,26 +56,52 @@ impl CharMap {
     }
 
     /// Writes the result to `out`, or returns false if the text stays as it is.
-    pub fn apply(&self, text: &str, out: &mut String) -> bool {
-        let mut rest = text;
+    pub fn apply(&self, source: Passage, out: &mut Draft) -> bool {
+        let (text, mut done) = (source.text, 0);
+        // SentencePiece's maps move the origins of what is beside a character that they delete.
+        let deleting_joins = source.origins.is_some() && matches!(self.normalizer, Precompiled(_));
+        let joins = |class: u8| class == JOINER || (deleting_joins && class == MAPPED);
         loop {
-            let (same, changing) = rest.split_at(self.unchanged(rest));
-            let mut chars = changing.chars();
-            let Some(c) = chars.next() else { return finish(rest, text, out) };
+            let at = done + self.unchanged(&text[done..]);
+            let mut chars = text[at..].chars();
+            let Some(c) = chars.next() else { break };
             let class = self.class(c);
-            if class == JOINER || class == LONG || chars.clone().next().is_some_and(|next| self.class(next) == JOINER) {
-                let base = if class == JOINER { same.chars().next_back().map_or(0, char::len_utf8) } else { 0 };
-                let (start, end) = (same.len() - base, same.len() + self.cluster(changing));
-                out.push_str(&rest[..start]);
-                self.normalize(&rest[start..end], out);
-                rest = &rest[end..];
+            if joins(class) || class == LONG || chars.next().is_some_and(|next| joins(self.class(next))) {
+                let base = if joins(class) { text[done..at].chars().next_back().map_or(0, char::len_utf8) } else { 0 };
+                // With nothing before it, they move those of all the rest.
+                let shifts_all = deleting_joins && at == 0 && joins(class);
+                let end = if shifts_all { text.len() } else { at + self.cluster(&text[at..], joins) };
+                out.keep(source.slice(done..at - base));
+                self.put_cluster(source.slice(at - base..end), out);
+                done = end;
             } else {
-                let result = self.results[c as usize].each_ref().map(|half| half.load(Relaxed));
+                let result = self.page(c).results[c as usize % PAGE].each_ref().map(|half| half.load(Relaxed));
                 let result = &bytemuck::bytes_of(&result)[..usize::from(class - MAPPED)];
-                out.push_str(same);
-                out.push_str(std::str::from_utf8(result).expect("a string was remembered"));
-                rest = chars.as_str();
+                out.keep(source.slice(done..at));
+                out.put(std::str::from_utf8(result).expect("a string was remembered"), source, at);
+                done = at + c.len_utf8();
             }
+        }
+        if done > 0 {
+            out.keep(source.slice(done..text.len()));
+        }
+        done > 0
+    }
+
+    fn put_cluster(&self, cluster: Passage, out: &mut Draft) {
+        // One character can become 18, and the crate keeps two positions for each byte.
+        memory::claim(cluster.text.len(), if cluster.origins.is_some() { 600 } else { 60 });
+        let result = self.normalize(cluster.text);
+        if result == cluster.text {
+            return out.keep(cluster);
+        }
+        if cluster.origins.is_none() {
+            return out.put(&result, cluster, 0);
+        }
+        let traced = self.by_crate(cluster.text);
+        for (at, c) in traced.get().char_indices() {
+            let from = traced.convert_offsets(Range::Normalized(at..at + 1)).map_or(0, |range| range.start);
+            out.put(c.encode_utf8(&mut [0; 4]), cluster, from);
         }
     }
 
@@ -93,40 +127,43 @@ impl CharMap {
     }
 
     /// The length of `text` up to the first place where it can be cut.
-    fn cluster(&self, text: &str) -> usize {
+    fn cluster(&self, text: &str, joins: impl Fn(u8) -> bool) -> usize {
         let mut pairs = text.chars().zip(text.char_indices().skip(1));
-        let cut = pairs.find(|&(before, (_, after))| self.stands_alone(before) && self.class(after) != JOINER);
+        let cut = pairs.find(|&(before, (_, after))| self.stands_alone(before) && !joins(self.class(after)));
         cut.map_or(text.len(), |(_, (at, _))| at)
     }
 
     #[inline(always)]
+    fn page(&self, c: char) -> &Page {
+        self.pages[c as usize / PAGE].get_or_init(bytemuck::zeroed_box)
+    }
+
+    #[inline(always)]
     fn class(&self, c: char) -> u8 {
-        match self.classes.get(c as usize).map(|class| class.load(Acquire)) {
-            None | Some(UNKNOWN) => self.learn(c),
-            Some(class) => class,
+        match self.page(c).classes[c as usize % PAGE].load(Acquire) {
+            UNKNOWN => self.learn(c),
+            class => class,
         }
     }
 
     /// Threads that learn a character at once write the same values.
     #[cold]
     fn learn(&self, c: char) -> u8 {
-        let (text, mut result) = (c.to_string(), String::new());
-        self.normalize(&text, &mut result);
-        let class = match self.results.get(c as usize) {
-            _ if self.joins(c, &result) => JOINER,
-            _ if result == text => SAME,
-            Some(slot) if result.len() <= 16 => {
-                let mut halves = [0u64; 2];
-                bytemuck::bytes_of_mut(&mut halves)[..result.len()].copy_from_slice(result.as_bytes());
-                slot.iter().zip(halves).for_each(|(slot, half)| slot.store(half, Relaxed));
-                MAPPED + result.len() as u8
-            }
-            _ if result.is_empty() => JOINER,
-            _ => LONG,
+        let (text, page) = (c.to_string(), self.page(c));
+        let result = self.normalize(&text);
+        let class = if self.joins(c, &result) {
+            JOINER
+        } else if result == text {
+            SAME
+        } else if result.len() > 16 {
+            LONG
+        } else {
+            let mut halves = [0u64; 2];
+            bytemuck::bytes_of_mut(&mut halves)[..result.len()].copy_from_slice(result.as_bytes());
+            page.results[c as usize % PAGE].iter().zip(halves).for_each(|(stored, half)| stored.store(half, Relaxed));
+            MAPPED + result.len() as u8
         };
-        if let Some(slot) = self.classes.get(c as usize) {
-            slot.store(class, Release);
-        }
+        page.classes[c as usize % PAGE].store(class, Release);
         class
     }
 
@@ -144,20 +181,21 @@ impl CharMap {
         }
     }
 
-    fn normalize(&self, text: &str, out: &mut String) {
+    fn normalize(&self, text: &str) -> String {
         match &self.normalizer {
-            NFC(_) => out.extend(text.nfc().map(|(c, _)| c)),
-            NFD(_) => out.extend(text.nfd().map(|(c, _)| c)),
-            NFKC(_) => out.extend(text.nfkc().map(|(c, _)| c)),
-            NFKD(_) => out.extend(text.nfkd().map(|(c, _)| c)),
-            Precompiled(map) => out.push_str(&map.normalize_string(text)),
-            other => out.push_str(&by_crate(other, text)),
+            NFC(_) => text.nfc().map(|(c, _)| c).collect(),
+            NFD(_) => text.nfd().map(|(c, _)| c).collect(),
+            NFKC(_) => text.nfkc().map(|(c, _)| c).collect(),
+            NFKD(_) => text.nfkd().map(|(c, _)| c).collect(),
+            Precompiled(map) => map.normalize_string(text),
+            _ => self.by_crate(text).get().to_owned(),
         }
     }
-}
 
-pub fn by_crate(normalizer: &NormalizerWrapper, text: &str) -> String {
-    let mut text = tokenizers::NormalizedString::from(text);
-    tokenizers::Normalizer::normalize(normalizer, &mut text).expect("the crate's normalizers do not fail");
-    text.get().to_owned()
+    fn by_crate(&self, text: &str) -> NormalizedString {
+        memory::claim(text.len(), 200);
+        let mut text = NormalizedString::from(text);
+        self.normalizer.normalize(&mut text).expect("these normalizers cannot fail");
+        text
+    }
 }

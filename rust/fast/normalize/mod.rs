@@ -2,64 +2,74 @@
 
 mod char_map;
 
-use tokenizers::NormalizerWrapper;
+use std::sync::Arc;
 
-use super::Verdict;
+use serde_json::Value;
+
+use super::draft::{Draft, Passage};
+use super::pattern::{Pattern, Stretches};
+use crate::error::Result;
 use char_map::CharMap;
 
 enum Step {
     Chars(Box<CharMap>),
-    Replace {
-        from: String,
-        to: String,
-    },
-    /// Replaces each run of two or more spaces.
-    Squeeze(String),
+    Replace { from: String, to: String },
+    ReplaceMatches { pattern: Arc<Pattern>, to: String },
     Prepend(String),
-    Strip {
-        left: bool,
-        right: bool,
-    },
+    Strip { left: bool, right: bool },
+    Spell,
 }
 
-pub struct Normalizer(Vec<Step>, Verdict<()>, Option<NormalizerWrapper>);
+pub struct Normalizer(Vec<Step>);
+
+#[derive(Default)]
+pub struct NormalizeScratch {
+    drafts: [Draft; 2],
+    stretches: Stretches,
+}
+
+impl NormalizeScratch {
+    pub fn largest(&self) -> usize {
+        self.drafts[0].bytes().max(self.drafts[1].bytes()).max(self.stretches.bytes())
+    }
+}
 
 impl Normalizer {
-    pub fn new(json: &serde_json::Value) -> crate::error::Result<Self> {
-        let (mut steps, normalizer) =
-            (Vec::new(), serde_json::from_str::<Option<NormalizerWrapper>>(&json.to_string())?);
-        let verdict = normalizer.iter().try_for_each(|normalizer| flatten(normalizer, &mut steps));
-        Ok(Self(steps, verdict, normalizer))
-    }
-
-    pub fn verdict(&self) -> Verdict<()> {
-        self.1.clone()
-    }
-
-    pub fn normalized(&self, text: &str) -> String {
-        self.2.as_ref().map_or_else(|| text.into(), |normalizer| char_map::by_crate(normalizer, text))
+    pub fn new(json: &Value) -> Result<Self> {
+        super::steps(json, "normalizers").into_iter().map(Step::new).collect::<Result<_>>().map(Self)
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn leaves_no_space(&self) -> bool {
-        matches!(self.0.last(), Some(Step::Replace { from, to }) if from == " " && !to.contains(' '))
+    /// Whether a step may put text before the first character. The crate gives that no origin.
+    pub fn inserts_at_start(&self) -> bool {
+        self.0.iter().any(Step::inserts_at_start)
     }
 
-    /// The normalized text, or `None` if it is `text` itself. `continued` text is not the start of one.
+    /// Whether a later step then goes by origins, on which the crate repeats text or panics.
+    pub fn rewrites_inserted_text(&self) -> bool {
+        let mut later = self.0.iter().skip_while(|step| !step.inserts_at_start());
+        later.any(|step| matches!(step, Step::Chars(_) | Step::Strip { .. } | Step::Spell))
+    }
+
+    pub fn normalized(&self, text: &str) -> String {
+        self.apply(Passage::plain(text), false, &mut NormalizeScratch::default()).text.to_owned()
+    }
+
+    /// `continued` text is not the start of one.
     #[inline]
-    pub fn apply<'a>(&self, text: &str, continued: bool, buffers: &'a mut [String; 2]) -> Option<&'a str> {
-        let ([current, next], mut changed) = (buffers, false);
+    pub fn apply<'a>(&self, source: Passage<'a>, continued: bool, scratch: &'a mut NormalizeScratch) -> Passage<'a> {
+        let (NormalizeScratch { drafts: [current, next], stretches }, mut changed) = (scratch, false);
         for step in &self.0 {
             next.clear();
-            if step.apply(if changed { current } else { text }, continued, next) {
+            if step.apply(if changed { current.passage(source) } else { source }, continued, stretches, next) {
                 std::mem::swap(current, next);
                 changed = true;
             }
         }
-        changed.then_some(current)
+        if changed { current.passage(source) } else { source }
     }
 
     /// What stands on either side of a cut after normalizing, if no step looks across it.
@@ -69,15 +79,20 @@ impl Normalizer {
             let local = match step {
                 Step::Chars(map) => near.all(|c| map.stands_alone(c)),
                 Step::Replace { from, .. } => from.chars().count() == 1 || !near.any(|c| from.contains(c)),
-                Step::Squeeze(_) | Step::Strip { .. } => {
+                Step::ReplaceMatches { pattern, .. } => {
+                    let mut around = before.chars().chain(after.chars().skip(1));
+                    pattern.cut(before.chars().next_back()?, after.chars().next()?).is_some()
+                        && !around.any(|c| pattern.concerns(c))
+                }
+                Step::Strip { .. } => {
                     !before.ends_with(char::is_whitespace) && !after.chars().skip(1).any(char::is_whitespace)
                 }
-                Step::Prepend(_) => true,
+                Step::Prepend(_) | Step::Spell => true,
             };
             for side in [&mut before, &mut after] {
-                let mut out = String::new();
-                if step.apply(side, true, &mut out) {
-                    *side = out;
+                let mut out = Draft::default();
+                if step.apply(Passage::plain(side), true, &mut Stretches::default(), &mut out) {
+                    *side = out.text;
                 }
             }
             if !local || before.chars().count() < 2 || after.chars().count() < 3 {
@@ -88,70 +103,64 @@ impl Normalizer {
     }
 }
 
-fn flatten(normalizer: &NormalizerWrapper, steps: &mut Vec<Step>) -> Verdict<()> {
-    use NormalizerWrapper::*;
-    let step = match normalizer {
-        Sequence(sequence) => return sequence.as_ref().iter().try_for_each(|step| flatten(step, steps)),
-        Prepend(step) if !step.prepend.is_empty() => Step::Prepend(step.prepend.clone()),
-        StripNormalizer(step) => Step::Strip { left: step.strip_left, right: step.strip_right },
-        Replace(step) => {
-            let pattern = &serde_json::to_value(step).map_err(|error| error.to_string())?["pattern"];
-            match (pattern["String"].as_str(), pattern["Regex"].as_str()) {
-                (Some(from), _) if !from.is_empty() => Step::Replace { from: from.into(), to: step.content.clone() },
-                (_, Some(" {2,}")) => Step::Squeeze(step.content.clone()),
-                _ => return Err(format!("the normalizer replaces the pattern {pattern}")),
-            }
-        }
-        Prepend(_) | ByteLevel(_) => return Err("the normalizer is ByteLevel or an empty Prepend".into()),
-        _ => Step::Chars(Box::new(CharMap::new(normalizer.clone()))),
-    };
-    steps.push(step);
-    Ok(())
-}
-
 impl Step {
-    /// Writes the result to `out`, or returns false if the text stays as it is.
-    fn apply(&self, text: &str, continued: bool, out: &mut String) -> bool {
-        match self {
-            Self::Chars(map) => map.apply(text, out),
-            Self::Replace { from, to } => replace(text, from, to, out),
-            Self::Squeeze(to) => {
-                let mut rest = text;
-                while let Some((kept, later)) = rest.split_once("  ") {
-                    out.extend([kept, to]);
-                    rest = later.trim_start_matches(' ');
-                }
-                finish(rest, text, out)
+    fn new(json: &Value) -> Result<Self> {
+        let string = |key: &str| json[key].as_str().unwrap_or_default().to_owned();
+        Ok(match (json["type"].as_str().unwrap_or_default(), json["pattern"]["String"].as_str()) {
+            ("Prepend", _) => Self::Prepend(string("prepend")),
+            ("Strip", _) => Self::Strip { left: json["strip_left"] == true, right: json["strip_right"] == true },
+            ("ByteLevel", _) => Self::Spell,
+            ("Replace", Some(from)) if !from.is_empty() => Self::Replace { from: from.into(), to: string("content") },
+            ("Replace", _) => {
+                Self::ReplaceMatches { pattern: Pattern::of_json(&json["pattern"])?, to: string("content") }
             }
-            Self::Prepend(_) if continued || text.is_empty() => false,
+            _ => Self::Chars(Box::new(CharMap::new(serde_json::from_str(&json.to_string())?))),
+        })
+    }
+
+    fn inserts_at_start(&self) -> bool {
+        match self {
+            Self::ReplaceMatches { pattern, to } => pattern.nullable && !to.is_empty(),
+            Self::Prepend(prefix) => prefix.is_empty(),
+            _ => false,
+        }
+    }
+
+    /// Writes the result to `out`, or returns false if the text stays as it is.
+    fn apply(&self, source: Passage, continued: bool, stretches: &mut Stretches, out: &mut Draft) -> bool {
+        let text = source.text;
+        match self {
+            _ if text.is_empty() => return false,
+            Self::Chars(map) => return map.apply(source, out),
+            Self::Replace { from, .. } if !text.contains(from.as_str()) => return false,
+            Self::Replace { from, to } => out.replace(source, from, to),
+            Self::ReplaceMatches { pattern, .. } if pattern.first_candidate(text.as_bytes()) == text.len() => {
+                return false;
+            }
+            Self::ReplaceMatches { pattern, to } => {
+                pattern.scan(text, stretches);
+                for (start, end, matched) in stretches.iter() {
+                    match matched {
+                        true => out.put(to, source, end.saturating_sub(1) as usize),
+                        false => out.keep(source.slice(start as usize..end as usize)),
+                    }
+                }
+            }
+            Self::Prepend(_) if continued => return false,
             Self::Prepend(prefix) => {
-                out.extend([prefix, text]);
-                true
+                out.put(prefix, source, 0);
+                out.keep(source);
             }
             Self::Strip { left, right } => {
                 let rest = if *left && !continued { text.trim_start() } else { text };
-                finish(if *right { rest.trim_end() } else { rest }, text, out)
+                let (start, len) = (text.len() - rest.len(), if *right { rest.trim_end() } else { rest }.len());
+                if len == text.len() {
+                    return false;
+                }
+                out.keep(source.slice(start..start + len));
             }
+            Self::Spell => out.spell(source),
         }
+        true
     }
-}
-
-/// Appends `text` with `from` replaced, or returns false if there is no `from` in it.
-pub fn replace(text: &str, from: &str, to: &str, out: &mut String) -> bool {
-    let mut done = 0;
-    for at in memchr::memmem::find_iter(text.as_bytes(), from) {
-        out.push_str(&text[done..at]);
-        out.push_str(to);
-        done = at + from.len();
-    }
-    finish(&text[done..], text, out)
-}
-
-/// Appends what is left of a text, unless that is all of it.
-pub fn finish(rest: &str, text: &str, out: &mut String) -> bool {
-    let changed = rest.len() < text.len();
-    if changed {
-        out.push_str(rest);
-    }
-    changed
 }

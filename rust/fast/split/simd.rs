@@ -1,20 +1,24 @@
-//! The regular expressions of byte-level tokenizers, run by bitcannon's SIMD splitters.
+//! bitcannon's SIMD splitters, for patterns that mean what one of them does, however they are spelled.
 
+use bitcannon::classify::Atom;
 use bitcannon::{Span, regexes};
+use tokenizers::SplitDelimiterBehavior::{Isolated, Removed};
 
 use super::disguise;
-use super::span;
+use super::step::{Division, Step};
+use crate::fast::pattern::Pattern;
 
-#[derive(Clone, Copy, Debug, Hash, PartialEq)]
-pub enum Pattern {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kernel {
     Gpt2,
-    /// Each digit is a word, and GPT-2's pattern splits what lies between them.
-    Gpt2AndDigits,
     Llama3,
     Qwen,
+    /// Qwen's, with marks counted as letters.
+    Qwen35,
     DeepSeek,
     O200k,
     Tekken,
+    Kimi,
 }
 
 /// Text shorter than this is padded to whole blocks.
@@ -26,52 +30,60 @@ pub struct SimdScratch {
     tags: Vec<u8>,
     bitmaps: [Vec<u64>; 3],
     spans: Vec<Span>,
-    gathered: Vec<Span>,
 }
 
 impl SimdScratch {
     pub fn largest(&self) -> usize {
-        size_of::<Span>() * self.spans.capacity().max(self.gathered.capacity())
+        size_of::<Span>() * self.spans.capacity()
     }
 }
 
-impl Pattern {
-    /// Only the very same text counts: patterns that look alike split differently.
-    pub fn of(regexes: &[&str]) -> Option<Self> {
-        disguise::prepare();
-        // DeepSeek's own files hold the line ends themselves, where others escape them.
-        let escaped: Vec<_> = regexes.iter().map(|regex| regex.replace("\r\n", r"\r\n")).collect();
-        Some(match escaped.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-            [regexes::GPT2] => Self::Gpt2,
-            [regexes::CL100K] => Self::Llama3,
-            [regex] if regex == regexes::CL100K.replace("{1,3}", "") => Self::Qwen,
-            [regexes::O200K] => Self::O200k,
-            [regexes::TEKKEN] => Self::Tekken,
-            [regexes::DEEPSEEK_NUM, regexes::DEEPSEEK_CJK, regexes::DEEPSEEK_BIG] => Self::DeepSeek,
-            _ => return None,
-        })
+impl Kernel {
+    pub fn name(self) -> &'static str {
+        ["GPT-2", "Llama 3", "Qwen", "Qwen 3.5", "DeepSeek", "o200k", "tekken", "Kimi"][self as usize]
     }
 
-    pub fn split<'a>(self, text: &str, buffers: &'a mut SimdScratch) -> &'a [Span] {
-        if self != Self::Gpt2AndDigits {
-            return self.run(text, buffers);
+    pub fn sources(self) -> Vec<String> {
+        let qwen = || regexes::CL100K.replace("{1,3}", "");
+        match self {
+            Self::Gpt2 => vec![regexes::GPT2.into()],
+            Self::Llama3 => vec![regexes::CL100K.into()],
+            Self::Qwen => vec![qwen()],
+            Self::Qwen35 => vec![qwen().replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")],
+            Self::DeepSeek => regexes::DEEPSEEK.iter().map(|&source| source.into()).collect(),
+            Self::O200k => vec![regexes::O200K.into()],
+            Self::Tekken => vec![regexes::TEKKEN.into()],
+            Self::Kimi => vec![regexes::KIMI_K2.into()],
         }
-        let (mut words, mut start) = (std::mem::take(&mut buffers.gathered), 0);
-        words.clear();
-        for (at, digit) in text.match_indices(char::is_numeric).chain([(text.len(), "")]) {
-            let between = if start < at { self.run(&text[start..at], buffers) } else { &[] };
-            words.extend(between.iter().map(|word| span(start + word.start as usize, start + word.end as usize)));
-            start = at + digit.len();
-            words.extend((at < start).then(|| span(at, start)));
-        }
-        buffers.gathered = words;
-        &buffers.gathered
     }
 
-    fn run<'a>(self, text: &str, buffers: &'a mut SimdScratch) -> &'a [Span] {
-        let SimdScratch { disguised, tags, bitmaps, spans, .. } = buffers;
-        let (real, mut text) =
-            (text.len(), disguise::apply(text, matches!(self, Self::Llama3 | Self::Qwen | Self::O200k), disguised));
+    /// The splitter that does what the first of these steps do, and their number.
+    pub fn of(steps: &[Step]) -> Option<(Self, usize)> {
+        use Kernel::*;
+        let does = |kernel: Self, same: fn(&Pattern, &str) -> bool| {
+            let is = |(step, source): (&Step, &String)| match step {
+                Step::Divide(Division::Matches { pattern, behavior: Isolated, .. }) => same(pattern, source),
+                // All but DeepSeek's leave nothing between their matches.
+                Step::Divide(Division::Matches { pattern, behavior: Removed, invert: true }) => {
+                    kernel != DeepSeek && same(pattern, source)
+                }
+                _ => false,
+            };
+            let sources = kernel.sources();
+            (steps.len() >= sources.len() && steps.iter().zip(&sources).all(is)).then_some((kernel, sources.len()))
+        };
+        let all = [DeepSeek, Gpt2, Llama3, Qwen, Qwen35, O200k, Tekken, Kimi].into_iter();
+        let by_text = all.clone().find_map(|kernel| does(kernel, |pattern, source| pattern.source == source));
+        let by_meaning = |pattern: &Pattern, source: &str| {
+            pattern.is_regular() && Pattern::new(source).is_ok_and(|known| known.equals(pattern))
+        };
+        by_text.or_else(|| all.clone().find_map(|kernel| does(kernel, by_meaning))).inspect(|_| disguise::prepare())
+    }
+
+    pub fn split<'a>(self, text: &str, scratch: &'a mut SimdScratch) -> &'a [Span] {
+        let SimdScratch { disguised, tags, bitmaps, spans } = scratch;
+        let caseless = !matches!(self, Self::Gpt2 | Self::DeepSeek | Self::Tekken);
+        let (real, mut text) = (text.len(), disguise::apply(text, caseless, disguised));
         // bitcannon takes a last, partial block byte by byte. Spaces at the end move no earlier boundary.
         let mut padded = [b' '; PADDED];
         if real < PADDED {
@@ -90,13 +102,17 @@ impl Pattern {
         });
         let tags = &mut tags[..len];
         bitcannon::classify::classify(text, tags);
+        if self == Self::Qwen35 {
+            tags.iter_mut().for_each(|tag| *tag = if *tag == Atom::Mark as u8 { Atom::Letter as u8 } else { *tag });
+        }
         let count = match self {
-            Self::Gpt2 | Self::Gpt2AndDigits => bitcannon::bitcannon_byte_level(text, tags, starts, flags, spans),
+            Self::Gpt2 => bitcannon::bitcannon_byte_level(text, tags, starts, flags, spans),
             Self::Llama3 => bitcannon::bitcannon_cl100k(text, tags, starts, flags, spans),
-            Self::Qwen => bitcannon::bitcannon_qwen(text, tags, starts, flags, spans),
+            Self::Qwen | Self::Qwen35 => bitcannon::bitcannon_qwen(text, tags, starts, flags, spans),
             Self::DeepSeek => bitcannon::bitcannon_deepseek(text, tags, starts, spans),
             Self::O200k => bitcannon::bitcannon_o200k(text, tags, starts, flags, later, spans),
             Self::Tekken => bitcannon::bitcannon_tekken(text, tags, starts, flags, later, spans),
+            Self::Kimi => bitcannon::bitcannon_kimi(text, tags, starts, flags, later, spans),
         };
         let count = count - spans[..count].iter().rev().take_while(|span| span.start as usize >= real).count();
         spans[..count].last_mut().into_iter().for_each(|span| span.end = real as u32);
