@@ -51,6 +51,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:`max_length` is ignored")
 every_tokenizer = pytest.mark.parametrize("name", zoo.ALL)
 
 
+def readings(out, row):
+    by_token = (out.token_to_chars, out.token_to_word, out.token_to_sequence)
+    by_sequence = (out.char_to_token, out.char_to_word, out.word_to_tokens)
+    return [[*(f(row, i) for f in by_token), *(f(row, i, s) for f in by_sequence for s in (0, 1))] for i in range(5)]
+
+
 def compare_call(name, given_inputs, kwargs, side):
     if name == "python part" and zoo.PACKAGE_STOPS:
         kwargs["max_length"] = None  # a listed difference
@@ -65,7 +71,10 @@ def compare_call(name, given_inputs, kwargs, side):
             ids = tok.encode(*args, is_split_into_words=split, **kwargs)
         finally:
             tok.truncation_side = "right"
-        return plain(out), plain(ids), out.n_sequences, [alignments(encoding) for encoding in out.encodings[:2]]
+        # Before any `Encoding` is built, which these would then read.
+        rows = range(min(len(out.encodings), 4))
+        read = [(out.tokens(i), out.word_ids(i), out.sequence_ids(i), *readings(out, i)) for i in rows]
+        return plain(out), plain(ids), out.n_sequences, read, [alignments(encoding) for encoding in out.encodings[:3]]
 
     return assert_same(zoo.pair(name), call) is not None
 

@@ -19,6 +19,10 @@ CALLS = {
     "__call__": lambda tok: tok(["a", "a barge"], padding=True),
     "decode": lambda tok: tok.decode([1037, 19398]),
     "batch_decode": lambda tok: tok.batch_decode([[1037], [19398]]),
+    "tokenize": lambda tok: tok.tokenize("a barge"),
+    "get_vocab": lambda tok: len(tok.get_vocab()),
+    "convert_ids_to_tokens": lambda tok: tok.convert_ids_to_tokens([5]),
+    "convert_tokens_to_ids": lambda tok: tok.pad_token_id,
 }
 # For each step, a call that goes through it.
 STEPS = CALLS | {
@@ -26,10 +30,6 @@ STEPS = CALLS | {
     "set_truncation_and_padding": CALLS["encode"],
     "_convert_token_to_id_with_added_voc": CALLS["__call__"],
     "_decode": CALLS["batch_decode"],
-    "tokenize": lambda tok: tok.tokenize("a barge"),
-    "get_vocab": lambda tok: len(tok.get_vocab()),
-    "convert_ids_to_tokens": lambda tok: tok.convert_ids_to_tokens([5]),
-    "convert_tokens_to_ids": lambda tok: tok.pad_token_id,
 }
 
 

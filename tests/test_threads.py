@@ -58,7 +58,7 @@ def test_a_call_sees_a_new_pad_token_with_its_id_or_not_at_all():
     first, text = tok.pad_token_id, "".join(f"<p{i}>" for i in range(150))
 
     def read():
-        for extra in ({}, {"return_overflowing_tokens": True}):  # native, and through transformers' code
+        for extra in ({}, {"tokenizer_kwargs": {}}):  # native, and through transformers' code
             known, padded = tok([text, ""], padding=True, **extra)["input_ids"]
             assert padded[0] == max(known) >= first
 
@@ -179,3 +179,17 @@ def test_a_long_call_releases_the_gil(method):
         call(argument)
     assert ran_meanwhile
     other.join()
+
+
+@pytest.mark.parametrize(
+    "build", [lambda tok: tok(["a b"] * 50_000), lambda tok: tok("a " * 200_000, return_offsets_mapping=True)]
+)
+def test_building_a_large_result_gives_way_to_threads_and_signals(build):
+    tok, chances = zoo.pair("qwen")[1], []
+    # The interpreter hands the GIL over, and runs signal handlers, on entering a Python function.
+    sys.setprofile(lambda frame, event, _: event == "call" and chances.append(frame.f_code.co_name))
+    try:
+        build(tok)
+    finally:
+        sys.setprofile(None)
+    assert chances.count("<lambda>") > 50

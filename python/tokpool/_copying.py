@@ -26,13 +26,13 @@ def adopt(tokenizer: Any, plain: Any) -> Any:
 
 def deep_copy_of_plain(tokenizer: Any, plain: Any) -> Any:
     backend = vars(plain)["_tokenizer"]
-    return _fill(tokenizer, backend, _backend.read(backend), vars(plain).copy(), {id(plain): tokenizer})
+    return _fill(tokenizer, backend, _backend.read(backend), vars(plain).copy(), {id(plain): tokenizer}, set())
 
 
 def deep_copy(tokenizer: Any, source: Any, memo: dict[int, Any]) -> Any:
     published, attributes = source._capture()
     memo[id(source)] = tokenizer
-    return _fill(tokenizer, published.shared.backend, published.reading, attributes, memo)
+    return _fill(tokenizer, published.shared.backend, published.reading, attributes, memo, published.shared.warned)
 
 
 def shallow_copy(tokenizer: Any, source: Any) -> Any:
@@ -52,13 +52,20 @@ def plain_copy(source: Any) -> Any:
 
 
 def _fill(
-    tokenizer: Any, backend: Tokenizer, reading: Reading, attributes: dict[str, Any], memo: dict[int, Any]
+    tokenizer: Any,
+    backend: Tokenizer,
+    reading: Reading,
+    attributes: dict[str, Any],
+    memo: dict[int, Any],
+    warned: set[str],
 ) -> Any:
     del attributes["_tokenizer"]
     for name, value in attributes.items():
         vars(tokenizer)[name] = value if name in _VOCABULARY else _deep_or_same(value, memo)
     own = _rebuilt(tokenizer._original, attributes, backend, reading, reading.model.handle)
-    tokenizer._attach(Shared(own, reading.of_copy(own), borrowed=True))
+    shared = Shared(own, reading.of_copy(own), borrowed=True)
+    shared.warned |= warned
+    tokenizer._attach(shared)
     return tokenizer
 
 

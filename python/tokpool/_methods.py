@@ -39,14 +39,30 @@ _CALLS = re.compile(r"(en|de)code(?!r)|tokenize(?!r)|^call_boxes$")
 _READS = re.compile(r"_?(get|convert|create|save|train)_")
 
 # What each native method stands in for, beside itself. If any of it is overridden, transformers' own code runs.
-_ATTRIBUTES = "__getattr__ __getattribute__"
-_TOKEN_IDS = f"{_ATTRIBUTES} convert_tokens_to_ids _convert_token_to_id_with_added_voc"
+_TOKEN_IDS = "__getattr__ convert_tokens_to_ids _convert_token_to_id_with_added_voc unk_token_id"
+_SPECIAL_IDS = f"{_TOKEN_IDS} all_special_ids all_special_tokens"
 _ENCODING = f"""{_TOKEN_IDS} _encode_plus _get_padding_truncation_strategies set_truncation_and_padding _convert_encoding
-    _eventual_warn_about_too_long_sequence _switch_to_input_mode pad_token pad_token_id pad_token_type_id
+    _eventual_warn_about_too_long_sequence pad_token pad_token_id pad_token_type_id
     padding_side truncation_side model_max_length model_input_names split_special_tokens"""
-_DECODING = f"{_ATTRIBUTES} decode _decode clean_up_tokenization_spaces"
-_STEPS = {"encode": _ENCODING, "__call__": _ENCODING, "decode": _DECODING, "batch_decode": _DECODING}
-_NEEDS = {name: frozenset({name, *_STEPS[name].split()}) for name in _native.native_methods()}
+_DECODING = "decode _decode clean_up_tokenization clean_up_tokenization_spaces"
+_STEPS = {
+    "encode": _ENCODING,
+    "tokenize": _ENCODING,
+    "__call__": f"{_ENCODING} _switch_to_input_mode _switch_to_target_mode",
+    "decode": _DECODING,
+    "batch_decode": _DECODING,
+    "convert_tokens_to_ids": _TOKEN_IDS,
+    "_convert_token_to_id_with_added_voc": _TOKEN_IDS,
+    "__getattr__": _TOKEN_IDS,
+    "convert_ids_to_tokens": _SPECIAL_IDS,
+    "all_special_ids": _SPECIAL_IDS,
+    "vocab": "get_vocab",
+    "get_added_vocab": "added_tokens_decoder",
+    "added_tokens_encoder": "added_tokens_decoder",
+}
+_NEEDS = {
+    name: frozenset({name, "__getattribute__", *_STEPS.get(name, "").split()}) for name in _native.native_methods()
+}
 # Native code reads these from `__dict__`, so only a property overrides them.
 _SETTINGS = frozenset(
     """padding_side truncation_side model_max_length model_input_names split_special_tokens
@@ -142,9 +158,10 @@ def overridden(overrides: Overrides, attributes: Mapping[str, Any]) -> frozenset
 
 
 @functools.lru_cache(64)
-def served(overridden: frozenset[str]) -> int:
-    """A bit for each native method that depends on none of these."""
-    return sum(1 << bit for bit, needs in enumerate(_NEEDS.values()) if needs.isdisjoint(overridden))
+def served(overridden: frozenset[str]) -> tuple[int, str]:
+    """A bit for each native method that depends on none of these, and the reason to give for the others."""
+    bits = sum(1 << bit for bit, needs in enumerate(_NEEDS.values()) if needs.isdisjoint(overridden))
+    return bits, f"the tokenizer overrides {', '.join(sorted(overridden))}"
 
 
 def serves(published: _native.Published, name: str) -> bool:

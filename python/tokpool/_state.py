@@ -4,6 +4,7 @@ Calls never use the real backend. They use a `Reading` of it, which is taken aga
 backend has been handed out, each call compares it, until nothing outside tokpool holds it or a part of it.
 """
 
+import logging
 import sys
 import weakref
 from typing import Any
@@ -12,6 +13,8 @@ from tokenizers import Tokenizer
 
 from tokpool import _backend, _native
 from tokpool._backend import EVERYTHING, Added, Reading
+
+logger = logging.getLogger("tokpool")
 
 # What these change takes milliseconds to compare, so they report it themselves.
 _ADDING = ("add_tokens", "add_special_tokens")
@@ -33,6 +36,8 @@ class Shared:
         self._reading = reading
         self._additions: dict[int, Added] | None = {}
         self._touched = self._trained = False
+        # The reasons for leaving the fast path that have been logged.
+        self.warned: set[str] = set()
         for name in (*_ADDING, *_TRAINING):
             vars(backend).setdefault(name, _Reporter(self, name))
 
@@ -97,6 +102,12 @@ class Shared:
         """Have the next reading take all of the backend again."""
         self._additions, self._trained = None, not self.borrowed
         self.changes.advance()
+
+    def warn_if_slow(self, reading: Reading, name: str) -> None:
+        reason = reading.foreign or reading.engine.slow_reason
+        if reason and reason not in self.warned:
+            self.warned.add(reason)
+            logger.warning("%s is not on tokpool's fast path, because %s. Its results are the same.", name, reason)
 
     def added_tokens_of(self, reading: Reading) -> Any:
         """`get_added_tokens_decoder` as it was at that reading."""

@@ -3,15 +3,14 @@
 import copy
 import functools
 import weakref
-from collections.abc import Sequence
 from typing import Any, ClassVar, Self, SupportsIndex
 
 from tokenizers import Tokenizer
 
 from tokpool import _copying, _methods, _native
+from tokpool._extras import Extras
 from tokpool._native import Published
 from tokpool._state import Shared
-from tokpool._stream import WindowStream
 from tokpool._view import CallBackend
 
 _set = object.__setattr__
@@ -38,19 +37,6 @@ class Pooled(_native.Handle):
     def convert_to_native_format(cls, *args: Any, **kwargs: Any) -> Any:
         # transformers builds the backend differently for a subclass.
         return cls._original.convert_to_native_format(*args, **kwargs)
-
-    def refresh(self) -> None:
-        """Read all of the backend again, for the few edits that tokpool cannot notice."""
-        if self._enter_view() is None:
-            self._write(self._published().shared.refresh)
-
-    def decode_stream(self, prompt_ids: Sequence[int] = (), skip_special_tokens: bool = False) -> Any:
-        """An object whose `step(id_or_ids)` returns the new text, and whose `finish()` returns the rest."""
-        published = self._published()
-        stream = _methods.serves(published, "decode") and published.reading.engine.stream(
-            prompt_ids, skip_special_tokens
-        )
-        return stream or WindowStream(self, prompt_ids, skip_special_tokens)
 
     @property
     def _tokenizer(self) -> Any:
@@ -96,8 +82,9 @@ class Pooled(_native.Handle):
         else:
             overrides = _methods.overrides_of(type(self))
         overridden = _methods.overridden(overrides, vars(self))
-        served = _methods.served(overridden | {"_decode"} if reading.decode_patch else overridden)
-        return Published(self._shared, reading, overrides, 0 if reading.foreign else served)
+        served = _methods.served(overridden | {"decode"} if reading.decode_patch else overridden)
+        self._shared.warn_if_slow(reading, vars(self).get("name_or_path") or type(self).__name__)
+        return Published(self._shared, reading, overrides, *((0, reading.foreign) if reading.foreign else served))
 
     def __copy__(self) -> Any:
         return _copying.shallow_copy(blank(type(self)), self)
@@ -163,7 +150,7 @@ def pooled_class(original: type) -> type[Pooled]:
         namespace = methods | {"_original": original, "__module__": "tokpool._subclass", "__qualname__": key}
         namespace["__doc__"] = original.__doc__
         namespace["__init__"] = functools.wraps(original.__init__)(lambda *a, **k: Pooled.__init__(*a, **k))  # type: ignore[misc]
-        cls = type(original)(original.__name__, (Pooled, original), namespace)
+        cls = type(original)(original.__name__, (Pooled, original, Extras), namespace)
         for method in methods.values():
             (method.fget if isinstance(method, property) else method).owner = cls  # type: ignore[union-attr]
         classes[key] = cls
@@ -179,5 +166,6 @@ def describe(tokenizer: Any) -> dict[str, Any]:
         "native_calls": _methods.serves(published, "__call__") and _methods.serves(published, "encode"),
         "native_decoding": found["native_decoding"] and _methods.serves(published, "batch_decode"),
         "chat_cache_capacity": found["chat_cache_capacity"] if _native.settings()["chat_cache"] else 0,
+        "slow_calls": published.shared.changes.slow_calls(),
         "batch_threads": _native.batch_threads(),
     }

@@ -108,7 +108,7 @@ class CallBackend:
         reading = self._current()
         if reading.decode_patch or reading.foreign:
             decode = reading.decode_patch or self._lookup().decode
-            return decode(_native.checked_ids(ids), skip_special_tokens=skip_special_tokens)
+            return decode(_native.checked_ids(ids, "token_ids"), skip_special_tokens=skip_special_tokens)
         return reading.engine.decode(ids, skip_special_tokens)
 
     def token_to_id(self, token: str) -> Any:

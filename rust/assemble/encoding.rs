@@ -16,12 +16,16 @@ impl Row<'_> {
     /// Without overflow windows. Unless `spelled`, its tokens are empty strings.
     pub fn encoding(&self, vocabulary: &Vocabulary, spelled: bool) -> Encoding {
         memory::claim(self.padded_len(), BYTES_PER_TOKEN);
-        let tokens = match spelled {
-            true => self.spellings(vocabulary).into_iter().map(String::from).collect(),
-            false => vec![String::new(); self.padded_len()],
+        let ids = self.column(Column::Ids);
+        let spell =
+            |(&id, own): (&u32, Option<&str>)| own.or_else(|| vocabulary.token(id)).unwrap_or_default().to_owned();
+        let tokens = if spelled {
+            ids.iter().zip(self.own_spellings()).map(spell).collect()
+        } else {
+            vec![String::new(); ids.len()]
         };
         Encoding::new(
-            self.column(Column::Ids),
+            ids,
             self.column(Column::TypeIds),
             tokens,
             self.words(),

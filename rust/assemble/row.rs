@@ -22,15 +22,6 @@ pub enum Run<'a> {
     Repeat { value: u32, count: usize },
 }
 
-impl Run<'_> {
-    pub fn append_to<T: From<u32> + Clone>(self, values: &mut Vec<T>) {
-        match self {
-            Self::Values(ids) => values.extend(ids.iter().map(|&id| T::from(id))),
-            Self::Repeat { value, count } => values.resize(values.len() + count, value.into()),
-        }
-    }
-}
-
 pub struct Row<'a> {
     pub tokens: &'a Item<Tokens>,
     /// The part of each sequence that is in this row.
@@ -110,7 +101,10 @@ impl<'a> Row<'a> {
 
     pub fn column(&self, column: Column) -> Vec<u32> {
         let mut values = self.reserved();
-        self.runs(column, |run| run.append_to(&mut values));
+        self.runs(column, |run| match run {
+            Run::Values(ids) => values.extend_from_slice(ids),
+            Run::Repeat { value, count } => values.resize(values.len() + count, value),
+        });
         values
     }
 
@@ -123,6 +117,17 @@ impl<'a> Row<'a> {
         let before = self.margins()[0];
         let position = move |slots| before + self.len_of(slots);
         self.layout.sequences.iter().map(move |(&id, slots)| (id, position(slots.start)..position(slots.end)))
+    }
+
+    /// The crate counts the whole row to a sequence that has no range.
+    pub fn sequence_ids(&self) -> Vec<Option<u32>> {
+        let mut ids = self.reserved();
+        ids.resize(self.padded_len(), None);
+        for id in 0..self.n_sequences() {
+            let range = self.sequences().find(|sequence| sequence.0 == id).map_or(0..ids.len(), |sequence| sequence.1);
+            ids[range].fill(Some(id as u32));
+        }
+        ids
     }
 
     /// This and the next two need aligned tokens.
@@ -138,14 +143,13 @@ impl<'a> Row<'a> {
         words
     }
 
-    pub fn spellings(&self, vocabulary: &'a Vocabulary) -> Vec<&'a str> {
+    /// The tokens that may not be spelled as their ids are in the model's vocabulary.
+    pub fn own_spellings(&self) -> Vec<Option<&'a str>> {
         let mut tokens = self.reserved();
         self.segments(|segment| match segment {
-            Segment::Padding { params, count } => tokens.resize(tokens.len() + count, params.pad_token.as_str()),
-            Segment::Special { token, .. } => tokens.push(token),
-            Segment::Text { which, kept, .. } => {
-                tokens.extend(kept.map(|at| spelling(self.aligned(which), at, vocabulary)))
-            }
+            Segment::Padding { params, count } => tokens.resize(tokens.len() + count, Some(params.pad_token.as_str())),
+            Segment::Special { token, .. } => tokens.push(Some(token)),
+            Segment::Text { which, kept, .. } => tokens.extend(kept.map(|at| self.aligned(which).spelling(at))),
         });
         tokens
     }

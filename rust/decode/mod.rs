@@ -58,7 +58,26 @@ impl Decoding {
         )
     }
 
-    pub fn join(&self, tokens: Vec<String>) -> Result<String> {
+    /// The same as `join`, by the table if these are all tokens.
+    pub fn join_known(&self, tokens: &[&str]) -> Result<String> {
+        let id = |&token: &&str| self.lexicon.id(token).filter(|&id| self.lexicon.token(id) == Some(token));
+        match tokens.iter().map(id).collect::<Option<Vec<u32>>>() {
+            Some(ids) => self.decode(&ids, false),
+            None => self.join(tokens.iter().map(|&token| token.into()).collect()),
+        }
+    }
+
+    /// Gives `read` what a token adds to the middle of a text, unless there is no table.
+    pub fn with_bytes<R>(&self, id: u32, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
+        Some(match self.table.as_ref()?.get(id, false) {
+            Some(table::Stored::Short(cell, len)) => read(&cell[..len]),
+            Some(table::Stored::Long(bytes)) => read(bytes),
+            Some(table::Stored::Fallback(byte)) => read(&[byte]),
+            None => read(&[]),
+        })
+    }
+
+    fn join(&self, tokens: Vec<String>) -> Result<String> {
         match &*self.decoder {
             Some(decoder) => contain(|| Ok(decoder.decode(tokens)?)),
             None => Ok(tokens.join(" ")),
@@ -78,4 +97,15 @@ impl Decoding {
             _ => None,
         }
     }
+}
+
+/// transformers' `clean_up_tokenization`: the spaces before punctuation and in contractions go.
+pub fn cleaned_up(mut text: String) -> String {
+    memory::claim(text.len(), 2);
+    for spaced in [" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"] {
+        if text.contains(spaced) {
+            text = text.replace(spaced, spaced.trim());
+        }
+    }
+    text
 }

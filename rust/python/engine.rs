@@ -1,10 +1,10 @@
 //! A snapshot as Python sees it.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict};
+use pyo3::types::{IntoPyDict, PyBytes, PyDict};
 use tokenizers::{AddedToken, PaddingParams, PaddingStrategy, TruncationParams};
 
 use super::inputs::{self, Held, padding_side, truncation_side, truncation_strategy};
@@ -12,7 +12,9 @@ use super::ints::Ints;
 use super::outputs::{self, Object};
 use super::rows::Rows;
 use super::stream::DecodeStream;
+use super::strings::{Strings, kept};
 use super::work::run;
+use crate::decode;
 use crate::encode::{self, Batch, Options};
 use crate::lexicon::Added;
 use crate::parallel::effort::{self, BRIEF};
@@ -23,6 +25,8 @@ use crate::tokens::Item;
 pub struct Engine {
     pub snapshot: Snapshot,
     pub ints: Ints,
+    pub strings: Arc<Strings>,
+    added_vocab: OnceLock<Py<PyDict>>,
     /// Whether transformers has had its chance to warn that BPE text is not cleaned up.
     pub clean_up_noted: AtomicBool,
 }
@@ -98,9 +102,24 @@ impl Padding {
 }
 
 impl Engine {
-    fn of(py: Python, snapshot: Snapshot) -> Self {
+    fn of(py: Python, snapshot: Snapshot, strings: Arc<Strings>) -> Self {
         let ints = Ints::covering(py, snapshot.lexicon.vocabulary.id_limit() + snapshot.lexicon.added.len());
-        Self { snapshot, ints, clean_up_noted: AtomicBool::new(false) }
+        Self { snapshot, ints, strings, added_vocab: OnceLock::new(), clean_up_noted: AtomicBool::new(false) }
+    }
+
+    /// A token as a str, or `None`.
+    #[inline]
+    pub fn token<'py>(&self, py: Python<'py>, id: u32) -> PyResult<Object<'py>> {
+        match self.snapshot.lexicon.added_by_id(id) {
+            Some(added) => outputs::string(py, &added.shown),
+            None => self.strings.get(py, &self.snapshot.lexicon.vocabulary, id),
+        }
+    }
+
+    /// The added tokens' ids by their content, in a dict that must not be handed out.
+    pub fn added_vocab<'py>(&self, py: Python<'py>) -> PyResult<&Bound<'py, PyDict>> {
+        let entries = self.snapshot.lexicon.added.iter().map(|added| (&added.token.content, added.id));
+        Ok(kept(&self.added_vocab, || entries.into_py_dict(py).map(Bound::unbind))?.bind(py))
     }
 
     pub fn batch(&self, py: Python, items: &[Item<Held>], options: Options) -> PyResult<Batch> {
@@ -108,10 +127,20 @@ impl Engine {
         run(py, encode::effort(snapshot, &items, options.aligned), || encode::batch(snapshot, &items, options))
     }
 
-    pub fn texts(&self, py: Python, batch: &[Vec<u32>], skip_special_tokens: bool) -> PyResult<Vec<String>> {
+    pub fn texts(
+        &self,
+        py: Python,
+        batch: &[Vec<u32>],
+        skip_special_tokens: bool,
+        clean_up: bool,
+    ) -> PyResult<Vec<String>> {
         let decoding = &*self.snapshot.decoding;
         let effort = effort::decoding(batch.iter().map(Vec::len).sum(), decoding.has_table());
-        run(py, effort, || batch.iter().map(|ids| decoding.decode(ids, skip_special_tokens)).collect())
+        let text = |ids: &Vec<u32>| {
+            let text = decoding.decode(ids, skip_special_tokens)?;
+            Ok(if clean_up { decode::cleaned_up(text) } else { text })
+        };
+        run(py, effort, || batch.iter().map(text).collect())
     }
 }
 
@@ -122,14 +151,18 @@ impl Engine {
         let null = || Arc::from(&b"null"[..]);
         let empty = Parts { normalizer: null(), pre_tokenizer: null(), post_processor: null(), decoder: null() };
         let (parts, added) = (parts(empty, given)?, added_tokens(added));
-        Ok(Self::of(py, run(py, usize::MAX, || Snapshot::new(model, parts, added))?))
+        Ok(Self::of(py, run(py, usize::MAX, || Snapshot::new(model, parts, added))?, Arc::default()))
     }
 
     /// With the `given` parts, and with `added` beside its added tokens or in their place. It stays
     /// attached, so that no fork can come while it holds the regex compiler's global lock.
     fn changed(&self, given: &Bound<PyDict>, added: Vec<AddedFields>, in_their_place: bool) -> PyResult<Self> {
         let additions = if in_their_place { Additions::All } else { Additions::More }(added_tokens(added));
-        Ok(Self::of(given.py(), self.snapshot.changed(parts(self.snapshot.parts.clone(), given)?, additions)?))
+        Ok(Self::of(
+            given.py(),
+            self.snapshot.changed(parts(self.snapshot.parts.clone(), given)?, additions)?,
+            self.strings.clone(),
+        ))
     }
 
     fn model_json<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
@@ -148,11 +181,11 @@ impl Engine {
         Ok(self.snapshot.lexicon.token(inputs::id(id).map_err(|error| error.at("ids"))?))
     }
 
-    fn get_vocab<'py>(&self, py: Python<'py>, with_added_tokens: bool) -> PyResult<Bound<'py, PyDict>> {
-        let (vocab, lexicon) = (PyDict::new(py), &self.snapshot.lexicon);
-        let added = lexicon.added.iter().filter(|_| with_added_tokens).map(|added| (&*added.token.content, added.id));
-        for (token, id) in lexicon.vocabulary.iter().chain(added) {
-            vocab.set_item(outputs::string(py, token)?, self.ints.get(py, id)?)?;
+    pub fn get_vocab<'py>(&self, py: Python<'py>, with_added_tokens: bool) -> PyResult<Bound<'py, PyDict>> {
+        let vocab = self.strings.vocab(py, &self.snapshot.lexicon.vocabulary, self.ints)?;
+        if with_added_tokens {
+            // `update` would first make room for them all, by building the table again.
+            self.added_vocab(py)?.iter().try_for_each(|(token, id)| vocab.set_item(token, id))?;
         }
         Ok(vocab)
     }
@@ -187,11 +220,22 @@ impl Engine {
 
     fn decode<'py>(&self, ids: &Object<'py>, skip_special_tokens: bool) -> PyResult<Object<'py>> {
         let batch = [inputs::ids(ids).map_err(|error| error.at("token_ids"))?];
-        outputs::string(ids.py(), &self.texts(ids.py(), &batch, skip_special_tokens)?[0])
+        outputs::string(ids.py(), &self.texts(ids.py(), &batch, skip_special_tokens, false)?[0])
     }
 
     fn stream(&self, prompt_ids: &Bound<PyAny>, skip_special_tokens: bool) -> PyResult<Option<DecodeStream>> {
         DecodeStream::new(self.snapshot.decoding.clone(), prompt_ids, skip_special_tokens)
+    }
+
+    /// What each token adds to the middle of a text, or `None` if that depends on its neighbours.
+    fn token_bytes<'py>(&self, py: Python<'py>, ids: Vec<u32>) -> Option<Vec<Bound<'py, PyBytes>>> {
+        ids.into_iter().map(|id| self.snapshot.decoding.with_bytes(id, |bytes| PyBytes::new(py, bytes))).collect()
+    }
+
+    /// Why the fast path is not taken, or "".
+    #[getter]
+    fn slow_reason(&self) -> &str {
+        self.snapshot.fast.as_ref().err().map_or("", String::as_str)
     }
 
     /// The entries of `tokpool.info` that the snapshot decides.

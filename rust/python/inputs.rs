@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyInt, PyList, PyString, PyTuple, string::PyStringData};
 use tokenizers::{Encoding, PaddingDirection, TruncationDirection, TruncationStrategy};
 
+use super::work;
 use crate::encode::Input;
 use crate::error::{Error, Result, contain};
 use crate::memory;
@@ -51,7 +52,8 @@ impl Held {
             return string(object).map(Self::Text);
         }
         admit(object)?;
-        let words = elements(object).ok_or_else(|| expected("a list of str, as is_split_into_words=True", object))?;
+        let words =
+            all_elements(object).ok_or_else(|| expected("a list of str, as is_split_into_words=True", object))?;
         let word = |(index, word)| string(word).map_err(|error| error.at(format!("word {index}")));
         words.iter().enumerate().map(word).collect::<Result<_>>().map(Self::Words)
     }
@@ -68,12 +70,14 @@ pub fn text<'a>(string: &'a Bound<PyString>) -> PyResult<Text<'a>> {
 }
 
 pub fn borrow<'a>(py: Python<'a>, items: &'a [Item<Held>]) -> PyResult<Vec<Item<Input<'a>>>> {
-    items.iter().map(|item| item.try_map(|_, held| held.input(py))).collect()
+    let each =
+        |(index, item): (usize, &'a Item<Held>)| pace(py, index).and_then(|()| item.try_map(|_, held| held.input(py)));
+    items.iter().enumerate().map(each).collect()
 }
 
 pub fn batch<T>(object: &Bound<PyAny>, read: impl Fn(&Bound<PyAny>) -> Result<T>) -> Result<Vec<T>> {
     admit(object)?;
-    let items = elements(object).ok_or_else(|| expected("a list", object))?;
+    let items = all_elements(object).ok_or_else(|| expected("a list", object))?;
     items
         .iter()
         .enumerate()
@@ -90,7 +94,7 @@ pub fn encoded(object: &Bound<PyAny>) -> Result<Item<Held>> {
 /// One entry of a batch: a sequence, or a pair of them.
 pub fn item(object: &Bound<PyAny>, words: bool) -> Result<Item<Held>> {
     let is_pair = |two: &[Bound<PyAny>]| two.len() == 2 && !(words && two[0].is_instance_of::<PyString>());
-    match elements(object) {
+    match all_elements(object) {
         Some(two) if is_pair(&two) => pair(&two[0], Some(&two[1]), words),
         _ => pair(object, None, words),
     }
@@ -114,9 +118,30 @@ pub fn listed<'py>(object: &Bound<'py, PyAny>) -> Bound<'py, PyAny> {
     array.then(|| object.call_method0("tolist").ok()).flatten().unwrap_or_else(|| object.clone())
 }
 
-pub fn elements<'py>(object: &Bound<'py, PyAny>) -> Option<Vec<Bound<'py, PyAny>>> {
+/// `None` unless it is a list, a tuple or an array.
+pub fn elements<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
+    let object = listed(object);
+    if !is_list(&object) {
+        return Ok(None);
+    }
+    let mut elements = Vec::with_capacity(object.len()?);
+    for element in object.try_iter()? {
+        pace(object.py(), elements.len())?;
+        elements.push(element?);
+    }
+    Ok(Some(elements))
+}
+
+/// The same at one go.
+fn all_elements<'py>(object: &Bound<'py, PyAny>) -> Option<Vec<Bound<'py, PyAny>>> {
     let object = listed(object);
     is_list(&object).then(|| object.try_iter().ok()?.collect::<PyResult<_>>().ok())?
+}
+
+/// Gives way now and then in a loop over a batch.
+#[inline]
+pub fn pace(py: Python, index: usize) -> PyResult<()> {
+    if index % 1024 == 1023 { work::give_way(py, 2048) } else { Ok(()) }
 }
 
 /// Refuses a batch, or a list of words, that there is no memory to take in.

@@ -1,5 +1,6 @@
 //! Takes each call of a tokenizer's method to where it runs: native code, a view, or under the lock.
 
+use std::cell::Cell;
 use std::sync::OnceLock;
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -11,7 +12,7 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 use super::calls::{self, Call, NATIVES};
 use super::frames::{self, Frame};
 use super::handle::{Handle, holding, write_lock};
-use super::state::Role;
+use super::state::{Fallback, Role};
 
 /// Where a method runs when native code does not serve it.
 #[pyclass(frozen, eq, from_py_object, module = "tokpool._native", rename_all = "SCREAMING_SNAKE_CASE")]
@@ -104,23 +105,29 @@ impl Dispatcher {
         args: &[Bound<'py, PyAny>],
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> Outcome<'py> {
+        let fallback = Cell::new(Fallback::NoNativeForm);
         if let Some(index) = self.native
-            && let Some(result) = natively(index, tokenizer, args, kwargs)?
+            && let Some(result) = natively(index, tokenizer, args, kwargs, &fallback)?
         {
             return Ok(result);
         }
         let (py, inherited) = (tokenizer.py(), || self.inherited(tokenizer, args, kwargs));
-        let Some(overrides) = (tokenizer.get().load().as_ref())
+        let Some(published) = (tokenizer.get().load().as_ref())
             .filter(|state| state.role != Role::View)
-            .map(|state| state.published.get().overrides.clone_ref(py))
+            .map(|state| state.published.clone_ref(py))
         else {
             return inherited();
         };
+        let overrides = &published.get().overrides;
         let is_one_store = |name| {
             overrides.get().hold(tokenizer) && matches!(overrides.get().guarded.bind(py).contains(name), Ok(false))
         };
         match self.place {
-            Place::Call | Place::LookUp => self.on_new_view(tokenizer, args, kwargs),
+            _ if fallback.get() == Fallback::InPlace => inherited(),
+            Place::Call | Place::LookUp => {
+                published.get().count_slow_call(self.name.to_str(py)?, fallback.get());
+                self.on_new_view(tokenizer, args, kwargs)
+            }
             Place::Assignment if args.first().is_some_and(is_one_store) => holding(write_lock(py)?, inherited),
             Place::Write | Place::LastingWrite | Place::Assignment => Handle::write(tokenizer, inherited),
         }
@@ -167,6 +174,7 @@ fn natively<'py>(
     tokenizer: &Bound<'py, Handle>,
     args: &[Bound<'py, PyAny>],
     kwargs: Option<&Bound<'py, PyDict>>,
+    fallback: &Cell<Fallback>,
 ) -> PyResult<Option<Bound<'py, PyAny>>> {
     let native = &NATIVES[index];
     loop {
@@ -178,10 +186,12 @@ fn natively<'py>(
             }
             loaded = Handle::current(tokenizer, native.scope)?;
         }
+        fallback.set(Fallback::Overridden);
         let Some(state) = loaded.as_deref().filter(|state| state.published.get().served >> index & 1 == 1) else {
             return Ok(None);
         };
-        let result = (native.serve)(&Call { tokenizer, state, args, kwargs })?;
+        fallback.set(Fallback::Arguments);
+        let result = (native.serve)(&Call { tokenizer, state, args, kwargs, fallback })?;
         // A call also declines when a write began while it read the attributes.
         if result.is_some() || !state.is_retired() {
             return Ok(result);

@@ -11,6 +11,7 @@ mod outputs;
 mod rows;
 mod state;
 mod stream;
+mod strings;
 mod work;
 
 use pyo3::exceptions::{PyMemoryError, PyOverflowError, PyTypeError, PyValueError};
@@ -100,7 +101,7 @@ mod _native {
     }
 
     #[pyfunction]
-    fn checked_ids(ids: &Bound<PyAny>) -> PyResult<Vec<u32>> {
-        Ok(inputs::ids(ids).map_err(|error| error.at("token_ids"))?)
+    fn checked_ids(ids: &Bound<PyAny>, argument: &str) -> PyResult<Vec<u32>> {
+        Ok(inputs::ids(ids).map_err(|error| error.at(argument))?)
     }
 }

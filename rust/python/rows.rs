@@ -1,5 +1,6 @@
 //! A finished batch as Python reads it: lists, arrays and, on demand, alignments.
 
+use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 
 use pyo3::exceptions::PyIndexError;
@@ -11,11 +12,10 @@ use super::engine::Engine;
 use super::inputs::Held;
 use super::ints::Ints;
 use super::outputs::{self, Object};
-use super::work;
+use super::{strings, work};
 use crate::assemble::{Column, Row, Run};
 use crate::encode::{self, Batch, Input};
 use crate::error::{Result, contain};
-use crate::memory;
 use crate::snapshot::Snapshot;
 use crate::tokens::Item;
 use crate::vocabulary::Vocabulary;
@@ -80,7 +80,14 @@ impl Rows {
     }
 
     pub fn tokens<'py>(&self, py: Python<'py>, index: usize) -> PyResult<Object<'py>> {
-        outputs::strings(py, &self.aligned(py, index, |row| row.spellings(self.vocabulary()))?)
+        let (ids, own) = self.aligned(py, index, |row| (row.column(Column::Ids), row.own_spellings()))?;
+        let strings = &self.engine.get().strings;
+        strings.prefetch(&ids);
+        let token = |(&id, own): (&u32, Option<&str>)| match own {
+            Some(token) => outputs::string(py, token),
+            None => strings.get(py, self.vocabulary(), id),
+        };
+        Ok(outputs::list(py, ids.iter().zip(own), token)?.into_any())
     }
 
     /// The length that all rows have, if they make a non-empty matrix.
@@ -89,33 +96,30 @@ impl Rows {
         (width > 0 && (1..self.batch.rows()).all(|index| self.row(index).padded_len() == width)).then_some(width)
     }
 
-    /// An array of `shape`, whose values `append` gives row by row.
-    fn array<'py>(
-        &self,
-        py: Python<'py>,
-        shape: &[usize],
-        append: impl Fn(Row, &mut Vec<i64>) + Sync,
-    ) -> PyResult<Object<'py>> {
-        let count = shape.iter().product();
-        let values = work::run(py, count / 8, || {
-            let mut values = Vec::new();
-            memory::reserve(&mut values, count);
-            (0..self.batch.rows()).for_each(|index| append(self.row(index), &mut values));
-            Ok(values)
-        })?;
-        outputs::array(py, shape, &values)
-    }
-
     pub fn column_array<'py>(&self, py: Python<'py>, width: usize, column: Column) -> PyResult<Object<'py>> {
-        self.array(py, &[self.batch.rows(), width], |row, values| row.runs(column, |run| run.append_to(values)))
+        outputs::array(py, &[self.batch.rows(), width], |values| {
+            for (index, mut rest) in values.chunks_mut(width).enumerate() {
+                self.row(index).runs(column, |run| {
+                    let mut next = |count| rest.split_off_mut(..count).expect("the runs add up to the width");
+                    match run {
+                        Run::Values(ids) => {
+                            next(ids.len()).iter_mut().zip(ids).for_each(|(value, &id)| _ = value.write(id.into()))
+                        }
+                        Run::Repeat { value, count } => next(count).fill(MaybeUninit::new(value.into())),
+                    }
+                });
+            }
+        })
     }
 
     /// The call must have asked for aligned tokens.
     pub fn offset_array<'py>(&self, py: Python<'py>, width: usize) -> PyResult<Object<'py>> {
-        self.array(py, &[self.batch.rows(), width, 2], |row, values| {
-            values.extend(
-                row.offsets(self.vocabulary()).into_iter().flat_map(|(start, end)| [start, end].map(i64::from)),
-            );
+        outputs::array(py, &[self.batch.rows(), width, 2], |values| {
+            let offsets = (0..self.batch.rows()).flat_map(|index| self.row(index).offsets(self.vocabulary()));
+            values
+                .iter_mut()
+                .zip(offsets.flat_map(<[u32; 2]>::from))
+                .for_each(|(value, offset)| _ = value.write(offset.into()));
         })
     }
 }
@@ -150,10 +154,7 @@ impl RowReader {
 
     fn unspelled(&self, py: Python) -> PyResult<&Encoding> {
         let rows = self.rows.get();
-        if self.unspelled.get().is_none() {
-            _ = self.unspelled.set(rows.aligned(py, self.index, |row| row.encoding(rows.vocabulary(), false))?);
-        }
-        Ok(self.unspelled.get().expect("it was just set"))
+        strings::kept(&self.unspelled, || rows.aligned(py, self.index, |row| row.encoding(rows.vocabulary(), false)))
     }
 }
 
@@ -220,8 +221,7 @@ impl RowReader {
 
     #[getter]
     fn sequence_ids<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
-        let encoding = self.unspelled(py)?;
-        let ids = contain(|| Ok(Vec::from_iter(encoding.get_sequence_ids().into_iter().map(|id| Some(id? as u32)))))?;
+        let ids = contain(|| Ok(self.rows.get().row(self.index).sequence_ids()))?;
         outputs::optional_ids(py, self.rows.get().ints(), &ids)
     }
 

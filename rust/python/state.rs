@@ -1,5 +1,7 @@
 //! What calls read, and the checks that tell a call whether it is still current.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
@@ -16,6 +18,8 @@ pub struct Changes {
     epoch: AtomicU64,
     /// How often the backend was handed out since it was last known to be tokpool's alone.
     fetches: AtomicU64,
+    /// By method and reason. It is locked only while attached and for no Python code, so no fork finds it held.
+    slow_calls: Mutex<BTreeMap<String, u64>>,
 }
 
 #[pymethods]
@@ -36,6 +40,10 @@ impl Changes {
 
     pub fn fetches(&self) -> u64 {
         self.fetches.load(SeqCst)
+    }
+
+    fn slow_calls(&self) -> BTreeMap<String, u64> {
+        self.slow_calls.lock().map(|calls| calls.clone()).unwrap_or_default()
     }
 
     /// Forgets `seen` fetches, unless there has been another.
@@ -132,12 +140,16 @@ pub struct Published {
     #[pyo3(get)]
     pub shared: Py<PyAny>,
     #[pyo3(get)]
-    reading: Py<PyAny>,
+    pub reading: Py<PyAny>,
     #[pyo3(get)]
     pub overrides: Py<Overrides>,
     /// A bit for each of `native_methods()` that may be served natively.
     #[pyo3(get)]
     pub served: u32,
+    /// Why the others may not.
+    hindrance: String,
+    /// Of the vocabulary, with the added tokens.
+    pub size: u32,
     pub changes: Py<Changes>,
     epoch: u64,
 }
@@ -145,17 +157,60 @@ pub struct Published {
 #[pymethods]
 impl Published {
     #[new]
-    fn new(shared: Bound<PyAny>, reading: Bound<PyAny>, overrides: Py<Overrides>, served: u32) -> PyResult<Self> {
+    fn new(
+        shared: Bound<PyAny>,
+        reading: Bound<PyAny>,
+        overrides: Py<Overrides>,
+        served: u32,
+        hindrance: String,
+    ) -> PyResult<Self> {
         let py = shared.py();
         let changes: Py<Changes> = shared.getattr(intern!(py, "changes"))?.extract()?;
         let (engine, epoch) = (reading.getattr(intern!(py, "engine"))?.extract()?, changes.get().epoch.load(SeqCst));
-        Ok(Self { engine, shared: shared.unbind(), reading: reading.unbind(), overrides, served, changes, epoch })
+        let size = reading.getattr(intern!(py, "size"))?.extract()?;
+        Ok(Self {
+            engine,
+            hindrance,
+            size,
+            shared: shared.unbind(),
+            reading: reading.unbind(),
+            overrides,
+            served,
+            changes,
+            epoch,
+        })
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
         visit.call(&self.shared)?;
         visit.call(&self.reading)?;
         visit.call(&self.overrides)
+    }
+}
+
+/// Why a call was not served natively.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fallback {
+    NoNativeForm,
+    Overridden,
+    Arguments,
+    /// Only so that transformers can log a warning, which does not count as a slow call.
+    ToWarn,
+    /// It reads nothing that a write changes, so it needs no view.
+    InPlace,
+}
+
+impl Published {
+    pub fn count_slow_call(&self, method: &str, why: Fallback) {
+        let reason = match why {
+            Fallback::NoNativeForm => "it has no native form",
+            Fallback::Arguments => "its arguments have no native form",
+            Fallback::Overridden => &self.hindrance,
+            Fallback::ToWarn | Fallback::InPlace => return,
+        };
+        if let Ok(mut calls) = self.changes.get().slow_calls.lock() {
+            *calls.entry([method, ": ", reason].concat()).or_default() += 1;
+        }
     }
 }
 

@@ -64,6 +64,12 @@ impl DecodeStream {
         }
     }
 
+    /// Only a stream that was given stop strings can stop.
+    #[getter]
+    fn stopped(&self) -> Option<&str> {
+        None
+    }
+
     /// Returns what is still held back: the replacement for an unfinished character, or "".
     fn finish<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyString>> {
         self.advance(py, |stream| Ok(stream.finish()))

@@ -1,5 +1,7 @@
 //! Runs the core, with the GIL released unless the work is brief.
 
+use std::cell::Cell;
+
 use pyo3::intern;
 use pyo3::marker::Ungil;
 use pyo3::prelude::*;
@@ -24,4 +26,19 @@ pub fn read_environment(py: Python) -> PyResult<()> {
     let value = GETENV.import(py, "os", "getenv")?.call1((intern!(py, "TOKENIZERS_PARALLELISM"),))?;
     parallel::follow_environment(value.extract().unwrap_or_default());
     Ok(())
+}
+
+/// Counts the small `steps` of a long loop that holds the GIL. Now and then it runs some Python code, which
+/// is where the interpreter hands over to a waiting thread, and raises for Ctrl-C.
+#[inline]
+pub fn give_way(py: Python, steps: usize) -> PyResult<()> {
+    const BETWEEN: usize = 1 << 13;
+    thread_local!(static STEPS: Cell<usize> = const { Cell::new(0) });
+    let steps = STEPS.get() + steps;
+    STEPS.set(steps % BETWEEN);
+    if steps < BETWEEN {
+        return Ok(());
+    }
+    static NOTHING: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    NOTHING.get_or_try_init(py, || py.eval(c"lambda: None", None, None).map(Bound::unbind))?.call0(py).map(drop)
 }

@@ -58,8 +58,15 @@ impl CharMap {
     /// Writes the result to `out`, or returns false if the text stays as it is.
     pub fn apply(&self, source: Passage, out: &mut Draft) -> bool {
         let (text, mut done) = (source.text, 0);
-        // SentencePiece's maps move the origins of what is beside a character that they delete.
-        let deleting_joins = source.origins.is_some() && matches!(self.normalizer, Precompiled(_));
+        // SentencePiece's maps move the origins of what is beside a character that they delete. So does BERT's
+        // normalizer, by putting marks in order before it deletes some.
+        let is_map = matches!(self.normalizer, Precompiled(_));
+        let reorders = || {
+            matches!(self.normalizer, BertNormalizer(_))
+                && !text.is_ascii()
+                && text.chars().any(|c| self.class(c) == JOINER)
+        };
+        let deleting_joins = source.origins.is_some() && (is_map || reorders());
         let joins = |class: u8| class == JOINER || (deleting_joins && class == MAPPED);
         loop {
             let at = done + self.unchanged(&text[done..]);
@@ -69,7 +76,7 @@ impl CharMap {
             if joins(class) || class == LONG || chars.next().is_some_and(|next| joins(self.class(next))) {
                 let base = if joins(class) { text[done..at].chars().next_back().map_or(0, char::len_utf8) } else { 0 };
                 // With nothing before it, they move those of all the rest.
-                let shifts_all = deleting_joins && at == 0 && joins(class);
+                let shifts_all = deleting_joins && is_map && at == 0 && joins(class);
                 let end = if shifts_all { text.len() } else { at + self.cluster(&text[at..], joins) };
                 out.keep(source.slice(done..at - base));
                 self.put_cluster(source.slice(at - base..end), out);

@@ -186,11 +186,12 @@ impl Splitter {
     pub fn split<'a>(&self, source: Passage<'a>, place: Place, scratch: &'a mut SplitScratch) -> Split<'a> {
         let SplitScratch { drafts: [draft, next_draft], words: [words, next_words], stretches, simd } = scratch;
         memory::claim(source.text.len(), 48);
-        if let Some(Shortcut { kernel, steps }) = &self.shortcut
-            && steps.len() == self.steps.len()
-            && source.text.len() >= SIMD_BYTES
+        let (mut simd, suits) = (Some(simd), |steps: &std::ops::Range<usize>| {
+            steps.len() == self.steps.len() && source.text.len() >= SIMD_BYTES
+        });
+        if let Some(Shortcut { kernel, .. }) = self.shortcut.as_ref().filter(|shortcut| suits(&shortcut.steps))
+            && let Some(words) = simd.take().and_then(|simd| kernel.split(source.text, simd))
         {
-            let words = kernel.split(source.text, simd);
             return Split { passage: source, words, parts: words };
         }
         words.clear();
@@ -198,19 +199,20 @@ impl Splitter {
         let (mut index, mut rewritten) = (0, false);
         while let Some(step) = self.steps.get(index) {
             let passage = if rewritten { draft.passage(source) } else { source };
-            next_words.clear();
             let long = passage.text.len() >= SIMD_BYTES * words.len();
-            match (step, self.shortcut.as_ref().filter(|shortcut| long && shortcut.steps.start == index)) {
-                (_, Some(Shortcut { kernel, steps })) => {
-                    for word in &*words {
-                        let found = kernel.split(&passage.text[word.range()], simd);
-                        next_words
-                            .extend(found.iter().map(|own| Span::new(word.start + own.start, word.start + own.end)));
-                    }
-                    index = steps.end - 1;
-                }
-                (Step::Divide(division), None) => division.apply(passage.text, words, stretches, next_words),
-                (Step::Rewrite(rewriting), None) => {
+            if let Some(Shortcut { kernel, steps }) =
+                self.shortcut.as_ref().filter(|shortcut| long && shortcut.steps.start == index)
+                && let Some(simd) = simd.take()
+                && kernel.split_each(passage.text, words, simd, next_words).is_some()
+            {
+                std::mem::swap(words, next_words);
+                index = steps.end;
+                continue;
+            }
+            next_words.clear();
+            match step {
+                Step::Divide(division) => division.apply(passage.text, words, stretches, next_words),
+                Step::Rewrite(rewriting) => {
                     let prefixed = |prefix, at: usize| match (prefix, passage.origins) {
                         (Prefix::Never, _) => false,
                         (_, _) if index == 0 && place == Place::AfterCut => false,

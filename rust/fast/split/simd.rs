@@ -80,7 +80,18 @@ impl Kernel {
         by_text.or_else(|| all.clone().find_map(|kernel| does(kernel, by_meaning))).inspect(|_| disguise::prepare())
     }
 
-    pub fn split<'a>(self, text: &str, scratch: &'a mut SimdScratch) -> &'a [Span] {
+    /// Sets `out` to the words of each of `words`.
+    pub fn split_each(self, text: &str, words: &[Span], scratch: &mut SimdScratch, out: &mut Vec<Span>) -> Option<()> {
+        out.clear();
+        for word in words {
+            let found = self.split(&text[word.range()], scratch)?;
+            out.extend(found.iter().map(|own| Span::new(word.start + own.start, word.start + own.end)));
+        }
+        Some(())
+    }
+
+    /// `None` for text that it would split differently.
+    pub fn split<'a>(self, text: &str, scratch: &'a mut SimdScratch) -> Option<&'a [Span]> {
         let SimdScratch { disguised, tags, bitmaps, spans } = scratch;
         let caseless = !matches!(self, Self::Gpt2 | Self::DeepSeek | Self::Tekken);
         let (real, mut text) = (text.len(), disguise::apply(text, caseless, disguised));
@@ -102,6 +113,14 @@ impl Kernel {
         });
         let tags = &mut tags[..len];
         bitcannon::classify::classify(text, tags);
+        // Han's symbols, numbers and two marks are in two of the pattern's classes, and bitcannon puts them in one.
+        let ambiguous = |tag: &u8| *tag == Atom::HanNum as u8 || *tag == Atom::HanSym as u8;
+        if self == Self::Kimi
+            && (tags.iter().fold(false, |any, tag| any | ambiguous(tag))
+                || memchr::memmem::find(text, &"\u{16ff0}".as_bytes()[..3]).is_some())
+        {
+            return None;
+        }
         if self == Self::Qwen35 {
             tags.iter_mut().for_each(|tag| *tag = if *tag == Atom::Mark as u8 { Atom::Letter as u8 } else { *tag });
         }
@@ -116,6 +135,6 @@ impl Kernel {
         };
         let count = count - spans[..count].iter().rev().take_while(|span| span.start as usize >= real).count();
         spans[..count].last_mut().into_iter().for_each(|span| span.end = real as u32);
-        &spans[..count]
+        Some(&spans[..count])
     }
 }

@@ -29,7 +29,9 @@ enum Pad {
 
 #[derive(Default)]
 pub struct Arguments<'py> {
-    text: Option<Bound<'py, PyAny>>,
+    pub text: Option<Bound<'py, PyAny>>,
+    pub target: Option<Bound<'py, PyAny>>,
+    target_pair: Option<Bound<'py, PyAny>>,
     text_pair: Option<Bound<'py, PyAny>>,
     add_special_tokens: Option<bool>,
     split_special_tokens: Option<bool>,
@@ -48,6 +50,8 @@ pub struct Arguments<'py> {
     pub special_tokens_mask: bool,
     pub offsets: bool,
     pub length: bool,
+    pub overflow: bool,
+    aligned: bool,
 }
 
 /// A call's texts.
@@ -57,19 +61,39 @@ pub struct Given {
 }
 
 impl<'py> Arguments<'py> {
-    fn parse(call: &Call<'_, 'py>) -> Option<Self> {
+    fn parse(call: &Call<'_, 'py>, positional: &[&str]) -> Option<Self> {
         let mut arguments = Self::default();
-        call.each_argument(&["text", "text_pair"], |name, value| arguments.set(name, value))?;
+        call.each_argument(positional, |name, value| arguments.set(name, value))?;
         Some(arguments)
     }
 
     pub fn of_encode(call: &Call<'_, 'py>) -> Option<Self> {
-        Self::parse(call).filter(|arguments| arguments.tensors.is_none())
+        let arguments =
+            Self::parse(call, &["text", "text_pair", "add_special_tokens", "padding", "truncation", "max_length"])?;
+        // The other columns are not returned.
+        let plain = arguments.target.is_none() && arguments.target_pair.is_none() && !arguments.overflow;
+        plain.then_some(Self { offsets: false, ..arguments })
+    }
+
+    /// `tokenize` passes its keywords on without working out truncation and padding from them.
+    pub fn of_tokenize(call: &Call<'_, 'py>) -> Option<Self> {
+        let mut arguments = Self { add_special_tokens: Some(false), aligned: true, ..Self::default() };
+        call.each_argument(&["text", "pair", "add_special_tokens"], |name, value| match name {
+            "pair" => arguments.set("text_pair", value),
+            "text" | "add_special_tokens" | "split_special_tokens" | "is_split_into_words" | "verbose" => {
+                arguments.set(name, value)
+            }
+            "padding" | "truncation" => Some(()),
+            _ => Self::default()
+                .set(name, value)
+                .filter(|()| !name.starts_with("return_") && !["text_pair", "max_length"].contains(&name)),
+        })?;
+        Some(arguments)
     }
 
     /// With the two masks filled in whose default comes from `model_input_names`.
     pub fn of_call(call: &Call<'_, 'py>) -> Option<Self> {
-        let (py, mut arguments) = (call.py(), Self::parse(call)?);
+        let (py, mut arguments) = (call.py(), Self::parse(call, &["text", "text_pair", "text_target"])?);
         let names = call.attribute(intern!(py, "model_input_names"))?;
         for (wanted, name) in [
             (&mut arguments.token_type_ids, intern!(py, "token_type_ids")),
@@ -85,7 +109,9 @@ impl<'py> Arguments<'py> {
     fn set(&mut self, name: &str, value: Bound<'py, PyAny>) -> Option<()> {
         let wanted = || optional(&value, flag).map(Option::unwrap_or_default);
         match name {
-            "text" => self.text = Some(value),
+            "text" => self.text = (!value.is_none()).then_some(value),
+            "text_target" => self.target = (!value.is_none()).then_some(value),
+            "text_pair_target" => self.target_pair = (!value.is_none()).then_some(value),
             "text_pair" => self.text_pair = (!value.is_none()).then_some(value),
             "add_special_tokens" => self.add_special_tokens = Some(flag(&value)?),
             "split_special_tokens" => self.split_special_tokens = optional(&value, flag)?,
@@ -120,44 +146,59 @@ impl<'py> Arguments<'py> {
             "return_special_tokens_mask" => self.special_tokens_mask = wanted()?,
             "return_offsets_mapping" => self.offsets = wanted()?,
             "return_length" => self.length = wanted()?,
-            "return_overflowing_tokens" | "sanitize_control_tokens" if !wanted()? => {}
-            "text_target" | "text_pair_target" | "tokenizer_kwargs" if value.is_none() => {}
-            _ => return None,
+            "return_overflowing_tokens" => self.overflow = wanted()?,
+            "sanitize_control_tokens" if !wanted()? => {}
+            "tokenizer_kwargs" | "max_target_length" if value.is_none() => {}
+            "sanitize_control_tokens" | "tokenizer_kwargs" | "max_target_length" => return None,
+            "padding_strategy" | "truncation_strategy" | "self" => return None,
+            // transformers accepts and ignores any other.
+            _ => {}
         }
         Some(())
     }
 
-    pub fn given(&self) -> Option<Given> {
-        let (text, words) = (self.text.as_ref()?, self.is_split_into_words);
+    /// The texts, or with `target`, those of `text_target`.
+    pub fn given(&self, target: bool) -> PyResult<Option<Given>> {
+        let (text, pair) = if target { (&self.target, &self.target_pair) } else { (&self.text, &self.text_pair) };
+        let (Some(text), words) = (text, self.is_split_into_words) else { return Ok(None) };
         let held = |object: &Object| {
             // Arrays are refused in some places and not in others.
             if words && !inputs::is_list(object) { None } else { Held::new(object, words).ok() }
         };
+        let item = |text: &Object, pair: Option<&Object>| match pair {
+            Some(pair) => Some(Item { first: held(text)?, second: Some(held(pair)?) }),
+            None => Some(Item { first: held(text)?, second: None }),
+        };
         let batched = inputs::is_list(text) && (!words || text.get_item(0).is_ok_and(|first| inputs::is_list(&first)));
         if !batched {
-            let mut second = None;
-            if let Some(pair) = &self.text_pair {
-                let sequence = held(pair)?;
-                second = pair.is_truthy().ok()?.then_some(sequence);
+            let Some(mut only) = item(text, pair.as_ref()) else { return Ok(None) };
+            if let Some(pair) = pair
+                && !pair.is_truthy()?
+            {
+                only.second = None;
             }
-            return Some(Given { items: vec![Item { first: held(text)?, second }], batched });
+            return Ok(Some(Given { items: vec![only], batched }));
         }
-        inputs::admit(text).ok()?;
-        let texts = inputs::elements(text).filter(|texts| !texts.is_empty())?;
-        let pairs = match &self.text_pair {
-            Some(pair) if inputs::is_list(pair) => inputs::elements(pair).filter(|pairs| pairs.len() == texts.len())?,
-            Some(_) => return None,
-            None => Vec::new(),
+        inputs::admit(text)?;
+        let texts = inputs::elements(text)?.unwrap_or_default();
+        let pairs = match pair {
+            Some(pair) if inputs::is_list(pair) => inputs::elements(pair)?.unwrap_or_default(),
+            _ => Vec::new(),
         };
-        let mut items = Vec::with_capacity(texts.len());
-        for (index, text) in texts.iter().enumerate() {
-            let second = match pairs.get(index) {
-                Some(pair) => Some(held(pair)?),
-                None => None,
-            };
-            items.push(Item { first: held(text)?, second });
+        if texts.is_empty() || (pair.is_some() && pairs.len() != texts.len()) {
+            return Ok(None);
         }
-        Some(Given { items, batched })
+        let mut items = Vec::with_capacity(texts.len());
+        for (index, text) in texts.into_iter().enumerate() {
+            inputs::pace(text.py(), index)?;
+            // Cross-encoders give each pair as one entry.
+            let two = pair.is_none() && !words && inputs::is_list(&text) && text.len()? == 2;
+            let next =
+                if two { item(&text.get_item(0)?, Some(&text.get_item(1)?)) } else { item(&text, pairs.get(index)) };
+            let Some(next) = next else { return Ok(None) };
+            items.push(next);
+        }
+        Ok(Some(Given { items, batched }))
     }
 
     /// Combines the arguments with the tokenizer's attributes, and settles `max_length`.
@@ -198,8 +239,8 @@ impl<'py> Arguments<'py> {
                 .or_else(|| flag(&read(intern!(py, "split_special_tokens"))?))?,
             truncation,
             padding,
-            aligned: self.offsets,
-            overflow: false,
+            aligned: self.offsets || self.aligned,
+            overflow: self.overflow,
         })
     }
 

@@ -1,10 +1,10 @@
-//! `encode` and `__call__`.
+//! `encode`, `tokenize` and `__call__`.
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyList, PyRange, PyString, PyType};
+use pyo3::types::{PyDict, PyRange, PyString, PyType};
 
 use super::arguments::{Arguments, Given};
 use super::{Call, Served, flag};
@@ -56,9 +56,20 @@ pub fn encode<'py>(call: &Call<'_, 'py>) -> Served<'py> {
         return encode_whole(call, text, &options).map(Some);
     }
     let Some(mut arguments) = Arguments::of_encode(call) else { return Ok(None) };
-    let Some((rows, batched)) = rows_of(call, &mut arguments)? else { return Ok(None) };
+    let Some(options) = settled_options(call, &mut arguments) else { return Ok(None) };
+    let Some((rows, batched)) = rows_of(call, &arguments, options, false)? else { return Ok(None) };
+    if arguments.tensors.is_some() {
+        return result_of(call.py(), rows, &arguments, batched)?.get_item(intern!(call.py(), "input_ids")).map(Some);
+    }
     per_row(call.py(), &rows, batched, |index| rows::column(call.py(), rows.ints(), &rows.row(index), Column::Ids))
         .map(Some)
+}
+
+pub fn tokenize<'py>(call: &Call<'_, 'py>) -> Served<'py> {
+    let Some(mut arguments) = Arguments::of_tokenize(call) else { return Ok(None) };
+    let Some(options) = settled_options(call, &mut arguments) else { return Ok(None) };
+    let Some((rows, _)) = rows_of(call, &arguments, options, false)? else { return Ok(None) };
+    rows.tokens(call.py(), 0).map(Some)
 }
 
 /// `encode(text)`, with at most `add_special_tokens`. Going through a batch would double the time of a short call.
@@ -85,17 +96,30 @@ fn encode_whole<'py>(call: &Call<'_, 'py>, text: &Bound<'py, PyString>, options:
     rows::column(py, engine.ints, &whole.row(), Column::Ids)
 }
 
-/// The rows, and whether the input was a batch.
-fn rows_of<'py>(call: &Call<'_, 'py>, arguments: &mut Arguments<'py>) -> PyResult<Option<(Rows, bool)>> {
+fn settled_options<'py>(call: &Call<'_, 'py>, arguments: &mut Arguments<'py>) -> Option<Options> {
+    arguments.options(call).filter(|_| !call.state.is_retired())
+}
+
+/// The rows of the texts or of the targets, and whether those were a batch.
+fn rows_of<'py>(
+    call: &Call<'_, 'py>,
+    arguments: &Arguments<'py>,
+    options: Options,
+    target: bool,
+) -> PyResult<Option<(Rows, bool)>> {
     let py = call.py();
-    let Some(options) = arguments.options(call).filter(|_| !call.state.is_retired()) else { return Ok(None) };
-    let Some(Given { items, batched }) = arguments.given() else { return Ok(None) };
+    let Some(Given { items, batched }) = arguments.given(target)? else { return Ok(None) };
     let engine = call.state.published.get().engine.clone_ref(py);
-    let rows = Rows { batch: engine.get().batch(py, &items, options)?, engine, items };
+    let mut rows = Rows { batch: engine.get().batch(py, &items, options)?, engine, items };
+    if arguments.overflow && !rows.batch.unfold_windows(&rows.engine.get().snapshot)? {
+        return Ok(None);
+    }
     if arguments.max_length.is_none() && !arguments.quiet {
         // transformers warns once, about the first row that is too long.
         let mut longest = 0;
-        for len in (0..rows.batch.rows()).map(|index| rows.row(index).padded_len()) {
+        for index in 0..rows.batch.rows() {
+            inputs::pace(py, index)?;
+            let len = rows.row(index).padded_len();
             if len > longest && warn_if_long(call, len)? {
                 break;
             }
@@ -130,13 +154,27 @@ fn per_row<'py>(
 pub fn call<'py>(call: &Call<'_, 'py>) -> Served<'py> {
     let py = call.py();
     let Some(mut arguments) = Arguments::of_call(call) else { return Ok(None) };
-    let Some((rows, batched)) = rows_of(call, &mut arguments)? else { return Ok(None) };
-    let data = data_of(py, &rows, &arguments, batched)?;
-    batch_encoding(data, rows, arguments.tensors.as_ref()).map(Some)
+    let Some(options) = settled_options(call, &mut arguments) else { return Ok(None) };
+    let result = |options, target| match rows_of(call, &arguments, options, target)? {
+        Some((rows, batched)) => result_of(py, rows, &arguments, batched).map(Some),
+        None => Ok(None),
+    };
+    if arguments.text.is_none() || arguments.target.is_none() {
+        return result(options, arguments.text.is_none());
+    }
+    let (Some(inputs), Some(targets)) = (result(options.clone(), false)?, result(options, true)?) else {
+        return Ok(None);
+    };
+    inputs.set_item(intern!(py, "labels"), targets.get_item(intern!(py, "input_ids"))?)?;
+    Ok(Some(inputs))
+}
+
+fn result_of<'py>(py: Python<'py>, rows: Rows, arguments: &Arguments<'py>, batched: bool) -> PyResult<Object<'py>> {
+    batch_encoding(data_of(py, &rows, arguments, batched)?, rows, arguments.tensors.as_ref())
 }
 
 fn data_of<'py>(py: Python<'py>, rows: &Rows, arguments: &Arguments, batched: bool) -> PyResult<Bound<'py, PyDict>> {
-    let (data, nested) = (PyDict::new(py), batched || arguments.tensors.is_some());
+    let (data, nested) = (PyDict::new(py), batched || arguments.tensors.is_some() || arguments.overflow);
     let matrix = arguments.tensors.as_ref().and_then(|_| rows.width());
     for (name, column, wanted) in [
         (intern!(py, "input_ids"), Column::Ids, true),
@@ -158,9 +196,14 @@ fn data_of<'py>(py: Python<'py>, rows: &Rows, arguments: &Arguments, batched: bo
         };
         data.set_item(intern!(py, "offset_mapping"), value)?;
     }
+    let each_row = |value: &dyn Fn(usize) -> usize| {
+        outputs::list(py, 0..rows.batch.rows(), |index| rows.ints().get(py, value(index) as u32))
+    };
     if arguments.length {
-        let lengths = PyList::new(py, (0..rows.batch.rows()).map(|index| rows.row(index).padded_len()))?;
-        data.set_item(intern!(py, "length"), lengths)?;
+        data.set_item(intern!(py, "length"), each_row(&|index| rows.row(index).padded_len())?)?;
+    }
+    if arguments.overflow {
+        data.set_item(intern!(py, "overflow_to_sample_mapping"), each_row(&|index| rows.batch.item_of(index))?)?;
     }
     Ok(data)
 }

@@ -3,6 +3,9 @@
 mod arguments;
 mod decode;
 mod encode;
+mod look_up;
+
+use std::cell::Cell;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyInt, PyString};
@@ -10,7 +13,7 @@ use pyo3::types::{PyBool, PyDict, PyInt, PyString};
 use super::engine::Engine;
 use super::handle::Handle;
 use super::outputs::Object;
-use super::state::{Scope, State};
+use super::state::{Fallback, Scope, State};
 pub use encode::{set_result_types, settle_encodings};
 
 pub type Served<'py> = PyResult<Option<Object<'py>>>;
@@ -21,11 +24,33 @@ pub struct Native {
     pub serve: for<'py> fn(&Call<'_, 'py>) -> Served<'py>,
 }
 
-pub static NATIVES: [Native; 4] = [
-    Native { name: "encode", scope: Scope::Everything, serve: encode::encode },
-    Native { name: "__call__", scope: Scope::Everything, serve: encode::call },
-    Native { name: "decode", scope: Scope::Decoding, serve: decode::decode },
-    Native { name: "batch_decode", scope: Scope::Decoding, serve: decode::batch_decode },
+const fn native(name: &'static str, scope: Scope, serve: for<'py> fn(&Call<'_, 'py>) -> Served<'py>) -> Native {
+    Native { name, scope, serve }
+}
+
+pub static NATIVES: &[Native] = &[
+    native("encode", Scope::Everything, encode::encode),
+    native("__call__", Scope::Everything, encode::call),
+    native("tokenize", Scope::Everything, encode::tokenize),
+    native("num_special_tokens_to_add", Scope::Everything, look_up::num_special_tokens_to_add),
+    native("decode", Scope::Decoding, decode::decode),
+    native("batch_decode", Scope::Decoding, decode::batch_decode),
+    native("convert_tokens_to_string", Scope::Decoding, look_up::tokens_to_string),
+    native("convert_tokens_to_ids", Scope::Vocabulary, look_up::tokens_to_ids),
+    native("_convert_token_to_id_with_added_voc", Scope::Vocabulary, look_up::token_to_id),
+    native("convert_ids_to_tokens", Scope::Vocabulary, look_up::ids_to_tokens),
+    native("_convert_id_to_token", Scope::Vocabulary, look_up::id_to_token),
+    native("__getattr__", Scope::Vocabulary, look_up::getattr),
+    native("all_special_tokens", Scope::Vocabulary, look_up::all_special_tokens),
+    native("all_special_ids", Scope::Vocabulary, look_up::all_special_ids),
+    native("special_tokens_map", Scope::Vocabulary, look_up::special_tokens_map),
+    native("__len__", Scope::Vocabulary, look_up::len),
+    native("vocab_size", Scope::Vocabulary, look_up::vocab_size),
+    native("get_vocab", Scope::Vocabulary, look_up::get_vocab),
+    native("vocab", Scope::Vocabulary, look_up::get_vocab),
+    native("get_added_vocab", Scope::Vocabulary, look_up::added_vocab),
+    native("added_tokens_encoder", Scope::Vocabulary, look_up::added_vocab),
+    native("added_tokens_decoder", Scope::Vocabulary, look_up::added_tokens_decoder),
 ];
 
 #[pyfunction]
@@ -38,6 +63,8 @@ pub struct Call<'a, 'py> {
     pub state: &'a State,
     pub args: &'a [Object<'py>],
     pub kwargs: Option<&'a Bound<'py, PyDict>>,
+    /// Why, if it is declined.
+    pub fallback: &'a Cell<Fallback>,
 }
 
 impl<'py> Call<'_, 'py> {
