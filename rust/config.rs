@@ -20,9 +20,10 @@ pub static CACHE_BYTES: Setting = Setting::new("cache_bytes", 32 << 20);
 pub static CHAT_CACHE: Setting = Setting::new("chat_cache", 1);
 /// Threads that one batch may use, the caller's included. Zero means one for each usable core.
 pub static THREADS: Setting = Setting::new("threads", 0);
+pub static NATIVE_TEMPLATES: Setting = Setting::new("native_templates", 1);
 
-pub static ALL: [&Setting; 6] =
-    [&MAX_TEXT_CHARS, &MAX_PADDED_TOKENS, &MAX_OVERFLOW_TOKENS, &CACHE_BYTES, &CHAT_CACHE, &THREADS];
+pub static ALL: [&Setting; 7] =
+    [&MAX_TEXT_CHARS, &MAX_PADDED_TOKENS, &MAX_OVERFLOW_TOKENS, &CACHE_BYTES, &CHAT_CACHE, &THREADS, &NATIVE_TEMPLATES];
 
 impl Setting {
     const fn new(name: &'static str, value: usize) -> Self {

@@ -45,9 +45,9 @@ impl Lexicon {
 
     /// The added tokens that can match, before or after normalizing. The crate panics on an empty
     /// pattern, and picks among equal ones by hash order.
-    pub fn matchable(&self, normalized: bool) -> impl Iterator<Item = &Added> {
+    pub fn matchable(&self, normalized: bool) -> impl Iterator<Item = &Arc<Added>> {
         let mut seen = HashSet::with_capacity_and_hasher(self.added.len(), Default::default());
-        let tokens = self.added.iter().map(Arc::as_ref).filter(move |added| added.token.normalized == normalized);
+        let tokens = self.added.iter().filter(move |added| added.token.normalized == normalized);
         tokens.filter(move |added| !added.pattern.is_empty() && seen.insert(added.pattern.as_str()))
     }
 

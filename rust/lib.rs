@@ -11,6 +11,7 @@ pub mod testing;
 
 pub mod encode;
 
+pub mod chat;
 pub mod snapshot;
 
 pub mod assemble;

@@ -5,6 +5,7 @@ import sys
 
 from tokpool import _native
 
+_FLAGS = ("chat_cache", "native_templates")
 _SWITCH = {"true": 1, "on": 1, "yes": 1, "false": 0, "off": 0, "no": 0}
 
 
@@ -16,6 +17,7 @@ def configure(
     cache_bytes: int | None = None,
     chat_cache: bool | None = None,
     threads: int | None = None,
+    native_templates: bool | None = None,
 ) -> dict[str, int]:
     """Change the given settings for this process, and return all of them.
 
@@ -31,14 +33,14 @@ def configure(
     for name, value in given.items():
         _native.set_setting(name, value)
     settings = _native.settings()
-    return settings | {"chat_cache": bool(settings["chat_cache"])}
+    return settings | {name: bool(settings[name]) for name in _FLAGS}
 
 
 def _read_environment() -> None:
     for name in _native.settings():
         variable = f"TOKPOOL_{name.upper()}"
         if text := os.environ.get(variable, "").strip():
-            value = _SWITCH.get(text.lower(), text) if name == "chat_cache" else text
+            value = _SWITCH.get(text.lower(), text) if name in _FLAGS else text
             try:
                 configure(**{name: int(value)})  # type: ignore[arg-type]
             except ValueError:

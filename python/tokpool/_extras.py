@@ -1,7 +1,7 @@
 """The methods that tokpool adds. They come last in a tokenizer's bases, so the model's own class wins a name."""
 
 import operator
-import os
+from os.path import commonprefix
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
@@ -93,7 +93,7 @@ def _bytes_between_letters(tokenizer: Any, ids: list[int]) -> list[bytes]:
     first, last = (tokenizer.encode(letter, add_special_tokens=False) for letter in "ab")
     without = decoded()
     texts = [decoded(id) for id in ids]
-    starts = [min(len(os.path.commonprefix([text, without])), len(without) - 1) for text in texts]
+    starts = [min(len(commonprefix([text, without])), len(without) - 1) for text in texts]  # noqa: RUF071
     return [
         text[start : len(text) - (len(without) - start)].encode() for text, start in zip(texts, starts, strict=True)
     ]

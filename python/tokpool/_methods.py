@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 
 from transformers import BatchEncoding, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
-from tokpool import _native
+from tokpool import _chat, _native
 from tokpool._native import Overrides, Place
 from tokpool._view import EmptyBatchError
 
 _TABLE = (
     (Place.CALL, "__call__ encode _encode_plus tokenize _encode_without_added_tokens pad"),
-    (Place.CALL, "decode batch_decode _decode apply_chat_template encode_message_with_chat_template"),
+    (Place.CALL, "decode batch_decode _decode encode_message_with_chat_template"),
+    (Place.OWN_CALL, "apply_chat_template"),
     (Place.CALL, "save_pretrained _save_pretrained train_new_from_iterator"),
     (Place.LOOK_UP, "__getattr__ __len__ __repr__ get_vocab get_added_vocab get_special_tokens_mask"),
     (Place.LOOK_UP, "convert_tokens_to_ids convert_ids_to_tokens convert_tokens_to_string num_special_tokens_to_add"),
@@ -41,8 +42,8 @@ _READS = re.compile(r"_?(get|convert|create|save|train)_")
 # What each native method stands in for, beside itself. If any of it is overridden, transformers' own code runs.
 _TOKEN_IDS = "__getattr__ convert_tokens_to_ids _convert_token_to_id_with_added_voc unk_token_id"
 _SPECIAL_IDS = f"{_TOKEN_IDS} all_special_ids all_special_tokens"
-_ENCODING = f"""{_TOKEN_IDS} _encode_plus _get_padding_truncation_strategies set_truncation_and_padding _convert_encoding
-    _eventual_warn_about_too_long_sequence pad_token pad_token_id pad_token_type_id
+_ENCODING = f"""{_TOKEN_IDS} _encode_plus _get_padding_truncation_strategies set_truncation_and_padding
+    _convert_encoding _eventual_warn_about_too_long_sequence pad_token pad_token_id pad_token_type_id
     padding_side truncation_side model_max_length model_input_names split_special_tokens"""
 _DECODING = "decode _decode clean_up_tokenization clean_up_tokenization_spaces"
 _STEPS = {
@@ -61,13 +62,13 @@ _STEPS = {
     "added_tokens_encoder": "added_tokens_decoder",
 }
 _NEEDS = {
-    name: frozenset({name, "__getattribute__", *_STEPS.get(name, "").split()}) for name in _native.native_methods()
+    name: frozenset({name, "__getattribute__", *_STEPS.get(name, "").split()})
+    for name in (*_native.native_methods(), "apply_chat_template")
 }
+_BITS = {name: 1 << index for index, name in enumerate(_NEEDS)}
 # Native code reads these from `__dict__`, so only a property overrides them.
-_SETTINGS = frozenset(
-    """padding_side truncation_side model_max_length model_input_names split_special_tokens
-    clean_up_tokenization_spaces""".split()
-)
+_SETTINGS = {"padding_side", "truncation_side", "model_max_length", "model_input_names", "split_special_tokens"}
+_SETTINGS.add("clean_up_tokenization_spaces")
 _WATCHED = frozenset().union(*_NEEDS.values())
 _WATCHED_METHODS = _WATCHED - _SETTINGS
 
@@ -122,7 +123,7 @@ class _ClassEntry(NamedTuple):
 
 
 def overrides_of(cls: type) -> Overrides:
-    """Which of the watched names the class does not have from transformers, with the means to tell when that changes."""
+    """Which watched names the class does not have from transformers, and how to tell when that changes."""
     entries, overridden, undecided, guarded = [], set(), set(_WATCHED), {"__class__", "__dict__", *_WATCHED_METHODS}
     for base in cls.__mro__[:-1]:
         namespace = dict(vars(base))
@@ -160,12 +161,12 @@ def overridden(overrides: Overrides, attributes: Mapping[str, Any]) -> frozenset
 @functools.lru_cache(64)
 def served(overridden: frozenset[str]) -> tuple[int, str]:
     """A bit for each native method that depends on none of these, and the reason to give for the others."""
-    bits = sum(1 << bit for bit, needs in enumerate(_NEEDS.values()) if needs.isdisjoint(overridden))
+    bits = sum(_BITS[name] for name, needs in _NEEDS.items() if needs.isdisjoint(overridden))
     return bits, f"the tokenizer overrides {', '.join(sorted(overridden))}"
 
 
 def serves(published: _native.Published, name: str) -> bool:
-    return bool(published.served >> list(_NEEDS).index(name) & 1)
+    return bool(published.served & _BITS[name])
 
 
 def _saving(save: Callable[..., Any], view: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -186,4 +187,16 @@ def _accepting_empty_batch(encode_plus: Callable[..., Any], _view: Any, /, *args
         return BatchEncoding({key: [] for key in encode_plus(**sample)}, [], kwargs.get("return_tensors"))
 
 
-_AROUND = {"save_pretrained": _saving, "_encode_plus": _accepting_empty_batch}
+def _rendering(apply_chat_template: Callable[..., Any], view: Any, /, *args: Any, **kwargs: Any) -> Any:
+    published = view._published()
+    try:
+        if serves(published, "apply_chat_template"):
+            return _chat.apply(view, *args, **kwargs)
+        reason = published.hindrance
+    except _chat.DeclinedError as declined:
+        reason = str(declined)
+    published.shared.changes.count_slow_call("apply_chat_template", reason)
+    return apply_chat_template(*args, **kwargs)
+
+
+_AROUND = {"apply_chat_template": _rendering, "save_pretrained": _saving, "_encode_plus": _accepting_empty_batch}

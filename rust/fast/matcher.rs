@@ -1,6 +1,8 @@
 //! Finds added tokens in text.
 
+use std::cmp::Reverse;
 use std::ops::Range;
+use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Anchored, Input, Match, MatchKind, StartKind};
 use foldhash::HashSet;
@@ -11,35 +13,45 @@ use super::Verdict;
 use crate::error::{Error, Result};
 use crate::lexicon::Added;
 
-struct Rule {
-    id: u32,
-    special: bool,
-    single_word: bool,
-    lstrip: bool,
-    rstrip: bool,
-}
-
 const MOST_STARTS: usize = 3;
 
+/// Tokens are often added one at a time, so the automaton of the earlier ones is kept while the
+/// later ones are few beside them.
+#[derive(Default)]
 pub struct Matcher {
-    automaton: Option<AhoCorasick>,
+    earlier: Option<Arc<TokenSet>>,
+    later: Option<TokenSet>,
+}
+
+struct TokenSet {
+    tokens: Vec<Arc<Added>>,
+    automaton: AhoCorasick,
     /// The characters that patterns start with, if they are few. The automaton's own prefilter goes
     /// by bytes, and for DeepSeek's tokens picks one that Chinese is full of.
     starts: Vec<Finder<'static>>,
-    rules: Vec<Rule>,
     /// Neighbours in some pattern, where the second is no letter or digit. `None` stands for the end
     /// of a pattern, and for the start of one that is `single_word`.
     edges: HashSet<(Option<char>, Option<char>)>,
 }
 
-impl Matcher {
-    pub fn new<'a>(tokens: impl Iterator<Item = &'a Added>) -> Verdict<Self> {
-        let (mut patterns, mut rules, mut edges) = (Vec::new(), Vec::new(), HashSet::default());
-        for Added { id, token, pattern, .. } in tokens {
-            let (special, single_word, lstrip, rstrip) = (token.special, token.single_word, token.lstrip, token.rstrip);
+/// How far a search of one set has looked ahead.
+#[derive(Default)]
+struct Search {
+    /// Where each starting character occurs next, once it has been looked for.
+    starts: [Option<usize>; MOST_STARTS],
+    /// The next match, once it has been looked for.
+    found: Option<Option<Match>>,
+}
+
+impl TokenSet {
+    fn new(tokens: &[&Arc<Added>]) -> Verdict<Option<Self>> {
+        if tokens.is_empty() {
+            return Ok(None);
+        }
+        let (mut patterns, mut edges) = (Vec::new(), HashSet::default());
+        for Added { token, pattern, .. } in tokens.iter().map(|added| added.as_ref()) {
             patterns.push(pattern);
-            rules.push(Rule { id: *id, special, single_word, lstrip, rstrip });
-            let chars = single_word.then_some(None).into_iter().chain(pattern.chars().map(Some)).chain([None]);
+            let chars = token.single_word.then_some(None).into_iter().chain(pattern.chars().map(Some)).chain([None]);
             let pairs = chars.clone().zip(chars.skip(1));
             edges.extend(pairs.filter(|(_, after)| !after.is_some_and(|c| c.is_ascii_alphanumeric())));
         }
@@ -47,43 +59,76 @@ impl Matcher {
         let few = firsts.len() <= MOST_STARTS;
         let starts = firsts.iter().filter(|_| few).map(|c| Finder::new(&c.to_string()).into_owned()).collect();
         let kind = if few { StartKind::Anchored } else { StartKind::Unanchored };
-        // Every change of the added tokens builds this again, and a DFA would take ten times as long.
+        // A DFA would take ten times as long to build.
         let mut builder = AhoCorasick::builder();
         builder.match_kind(MatchKind::LeftmostLongest).start_kind(kind).kind(Some(AhoCorasickKind::ContiguousNFA));
-        let build = || builder.prefilter(!few).build(&patterns);
-        let automaton = (!patterns.is_empty()).then(build).transpose().map_err(|error| error.to_string())?;
-        Ok(Self { automaton, starts, rules, edges })
+        let automaton = builder.prefilter(!few).build(&patterns).map_err(|error| error.to_string())?;
+        Ok(Some(Self { tokens: tokens.iter().copied().cloned().collect(), automaton, starts, edges }))
+    }
+
+    /// The leftmost, longest match from `at` on. `at` never goes back within one search.
+    #[inline]
+    fn next(&self, text: &[u8], at: usize, search: &mut Search) -> Option<(Range<usize>, &Added)> {
+        let still_ahead = search.found.filter(|found| found.is_none_or(|found| found.start() >= at));
+        let found = still_ahead.unwrap_or_else(|| self.find(text, at, &mut search.starts));
+        search.found = Some(found);
+        found.map(|found| (found.range(), &*self.tokens[found.pattern()]))
+    }
+
+    #[inline]
+    fn find(&self, text: &[u8], mut at: usize, starts: &mut [Option<usize>]) -> Option<Match> {
+        if self.starts.is_empty() {
+            return self.automaton.find(Input::new(text).range(at..));
+        }
+        loop {
+            let places = self.starts.iter().zip(&mut *starts).map(|(finder, next)| {
+                let find = || finder.find(&text[at..]).map_or(text.len(), |offset| at + offset);
+                *next.insert(next.filter(|&place| place >= at).unwrap_or_else(find))
+            });
+            let start = places.min().filter(|&start| start < text.len())?;
+            let found = self.automaton.find(Input::new(text).range(start..).anchored(Anchored::Yes));
+            if found.is_some() {
+                return found;
+            }
+            at = start + 1;
+        }
+    }
+}
+
+impl Matcher {
+    /// One for these tokens, in place of this one's.
+    pub fn with<'a>(&self, tokens: impl Iterator<Item = &'a Arc<Added>>) -> Verdict<Self> {
+        let tokens = Vec::from_iter(tokens);
+        let kept = self.earlier.as_ref().filter(|set| {
+            let count = set.tokens.len();
+            (count..=count + count / 16).contains(&tokens.len())
+                && set.tokens.iter().zip(&tokens).all(|(old, new)| Arc::ptr_eq(old, new))
+        });
+        Ok(match kept {
+            Some(set) => Self { earlier: Some(set.clone()), later: TokenSet::new(&tokens[set.tokens.len()..])? },
+            None => Self { earlier: TokenSet::new(&tokens)?.map(Arc::new), later: None },
+        })
     }
 
     /// The leftmost, longest matches, none overlapping another.
     #[inline]
-    fn matches<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Match> + 'a {
-        // Where each starting character occurs next, once it has been looked for.
-        let (mut at, mut next) = (0, [None; MOST_STARTS]);
+    fn matches<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = (Range<usize>, &'a Added)> {
+        let (mut at, mut searches) = (0, <[Search; 2]>::default());
         std::iter::from_fn(move || {
-            let automaton = self.automaton.as_ref()?;
-            if self.starts.is_empty() {
-                return automaton.find(Input::new(text).range(at..)).inspect(|found| at = found.end());
+            let mut found = self.earlier.as_ref()?.next(text, at, &mut searches[0]);
+            if let Some(later) = &self.later {
+                let both = found.into_iter().chain(later.next(text, at, &mut searches[1]));
+                found = both.min_by_key(|(range, _)| (range.start, Reverse(range.end)));
             }
-            loop {
-                let places = self.starts.iter().zip(&mut next).map(|(finder, next)| {
-                    let find = || finder.find(&text[at..]).map_or(text.len(), |offset| at + offset);
-                    *next.insert(next.filter(|&place| place >= at).unwrap_or_else(find))
-                });
-                let start = places.min().filter(|&start| start < text.len())?;
-                let found = automaton.find(Input::new(text).range(start..).anchored(Anchored::Yes));
-                at = found.map_or(start + 1, |found| found.end());
-                if found.is_some() {
-                    return found;
-                }
-            }
+            found.inspect(|(range, _)| at = range.end)
         })
     }
 
     /// Whether a token could span a cut between two characters, or depend on what is across it.
     pub fn minds_cut(&self, before: char, after: char) -> bool {
         let (before, after) = (Some(before), Some(after));
-        [(before, after), (before, None), (None, after)].iter().any(|edge| self.edges.contains(edge))
+        let mut sets = self.earlier.as_deref().into_iter().chain(&self.later);
+        sets.any(|set| [(before, after), (before, None), (None, after)].iter().any(|edge| set.edges.contains(edge)))
     }
 
     /// Calls `each` with every non-empty range of the text, and its id if it is a token.
@@ -97,8 +142,7 @@ impl Matcher {
         let mut done = 0;
         // Where the white space last skipped ends, so that a long run is read only once.
         let mut blank_until = 0;
-        for found in self.matches(text.as_bytes()) {
-            let (rule, Range { mut start, mut end }) = (&self.rules[found.pattern()], found.range());
+        for (Range { mut start, mut end }, Added { id, token: rule, .. }) in self.matches(text.as_bytes()) {
             let neighbours = || text[..start].chars().next_back().into_iter().chain(text[end..].chars().next());
             if (rule.special && split_special_tokens) || (rule.single_word && neighbours().any(is_word_character)) {
                 continue;
@@ -117,7 +161,7 @@ impl Matcher {
                 each(done..start, None)?;
             }
             if start < end {
-                each(start..end, Some(rule.id))?;
+                each(start..end, Some(*id))?;
             }
             done = end;
         }

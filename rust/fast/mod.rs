@@ -113,13 +113,19 @@ impl Encoder {
         lexicon: &Lexicon,
     ) -> Verdict<Self> {
         let (raw_tokens, normalized_tokens) =
-            (Matcher::new(lexicon.matchable(false))?, Matcher::new(lexicon.matchable(true))?);
+            (Matcher::default().with(lexicon.matchable(false))?, Matcher::default().with(lexicon.matchable(true))?);
         Ok(Self { raw_tokens, normalizer, normalized_tokens, splitter, words })
     }
 
     /// The same pipeline with other added tokens.
     pub fn with_tokens(&self, lexicon: &Lexicon) -> Verdict<Self> {
-        Self::new(self.normalizer.clone(), self.splitter.clone(), self.words.clone(), lexicon)
+        Ok(Self {
+            raw_tokens: self.raw_tokens.with(lexicon.matchable(false))?,
+            normalizer: self.normalizer.clone(),
+            normalized_tokens: self.normalized_tokens.with(lexicon.matchable(true))?,
+            splitter: self.splitter.clone(),
+            words: self.words.clone(),
+        })
     }
 
     pub fn describe(&self) -> String {

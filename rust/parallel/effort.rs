@@ -34,3 +34,8 @@ pub fn aligning(encoding: usize) -> usize {
 pub fn decoding(ids: usize, by_table: bool) -> usize {
     if by_table { ids } else { ids * GENERAL / 2 }
 }
+
+/// Of rendering a chat of this many strings, numbers and containers.
+pub fn rendering(values: usize) -> usize {
+    32 * values
+}

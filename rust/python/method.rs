@@ -20,7 +20,9 @@ use super::state::{Fallback, Role};
 pub enum Place {
     /// On a view.
     Call,
-    /// The same, but inside a write it needs none.
+    /// The same, by code of the Python package that counts its own slow calls.
+    OwnCall,
+    /// The same as `Call`, but inside a write it needs none.
     LookUp,
     /// Under the lock, or inside a call, on that call's view.
     Write,
@@ -85,7 +87,9 @@ impl Dispatcher {
         let lasting = matches!(self.place, Place::LastingWrite | Place::Assignment);
         let result = match frames::current(tokenizer) {
             Some(Frame::Call(view)) if !lasting => self.dispatch(view.bind(args.py()).cast()?, rest, kwargs),
-            Some(Frame::Write) if self.place == Place::Call => self.on_new_view(tokenizer, rest, kwargs),
+            Some(Frame::Write) if matches!(self.place, Place::Call | Place::OwnCall) => {
+                self.on_new_view(tokenizer, rest, kwargs)
+            }
             Some(Frame::Write) => self.inherited(tokenizer, rest, kwargs),
             _ => self.dispatch(tokenizer, rest, kwargs),
         };
@@ -124,6 +128,7 @@ impl Dispatcher {
         };
         match self.place {
             _ if fallback.get() == Fallback::InPlace => inherited(),
+            Place::OwnCall => self.on_new_view(tokenizer, args, kwargs),
             Place::Call | Place::LookUp => {
                 published.get().count_slow_call(self.name.to_str(py)?, fallback.get());
                 self.on_new_view(tokenizer, args, kwargs)

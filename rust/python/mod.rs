@@ -1,6 +1,7 @@
 //! The `tokpool._native` module. The Python package is its only caller.
 
 mod calls;
+mod chat;
 mod engine;
 mod frames;
 mod handle;
@@ -39,6 +40,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         calls::{native_methods, set_result_types},
+        chat::ChatTemplate,
         engine::Engine,
         handle::{Handle, locked, write_lock},
         method::{Dispatcher, Place},
@@ -65,6 +67,11 @@ mod _native {
     #[pyfunction]
     fn set_setting(name: &str, value: usize) {
         config::ALL.iter().filter(|setting| setting.name == name).for_each(|setting| setting.set(value));
+    }
+
+    #[pyfunction]
+    fn native_templates() -> bool {
+        config::NATIVE_TEMPLATES.get() != 0
     }
 
     #[pyfunction]

@@ -14,6 +14,7 @@ use super::ints::Ints;
 use super::outputs::{self, Object};
 use super::{strings, work};
 use crate::assemble::{Column, Row, Run};
+use crate::chat;
 use crate::encode::{self, Batch, Input};
 use crate::error::{Result, contain};
 use crate::snapshot::Snapshot;
@@ -167,6 +168,13 @@ impl RowReader {
     /// Whether the `Encoding` has overflow windows.
     fn overflows(&self) -> bool {
         self.rows.get().batch.overflows(self.index)
+    }
+
+    fn assistant_mask<'py>(&self, py: Python<'py>, generations: Vec<(usize, usize)>) -> PyResult<Object<'py>> {
+        let rows = self.rows.get();
+        let mask =
+            rows.aligned(py, self.index, |row| chat::assistant_mask(&row.offsets(rows.vocabulary()), &generations))?;
+        outputs::ids(py, rows.ints(), &mask)
     }
 
     /// The pickled state of the `Encoding`, from which alone the tokenizers package builds one.

@@ -42,6 +42,12 @@ impl Changes {
         self.fetches.load(SeqCst)
     }
 
+    fn count_slow_call(&self, method: &str, reason: &str) {
+        if let Ok(mut calls) = self.slow_calls.lock() {
+            *calls.entry([method, ": ", reason].concat()).or_default() += 1;
+        }
+    }
+
     fn slow_calls(&self) -> BTreeMap<String, u64> {
         self.slow_calls.lock().map(|calls| calls.clone()).unwrap_or_default()
     }
@@ -87,14 +93,14 @@ fn class_tag(object: &Bound<PyAny>) -> u32 {
 impl Overrides {
     #[new]
     fn new(
-        class: Bound<PyType>,
+        pooled: Bound<PyType>,
         entries: Vec<ClassEntry>,
         overridden: Py<PyFrozenSet>,
         guarded: Py<PyFrozenSet>,
     ) -> Self {
         Self {
-            mro: class.mro().into_any().unbind(),
-            class: class.unbind(),
+            mro: pooled.mro().into_any().unbind(),
+            class: pooled.unbind(),
             entries,
             tag: AtomicU32::new(0),
             overridden,
@@ -147,6 +153,7 @@ pub struct Published {
     #[pyo3(get)]
     pub served: u32,
     /// Why the others may not.
+    #[pyo3(get)]
     hindrance: String,
     /// Of the vocabulary, with the added tokens.
     pub size: u32,
@@ -208,9 +215,7 @@ impl Published {
             Fallback::Overridden => &self.hindrance,
             Fallback::ToWarn | Fallback::InPlace => return,
         };
-        if let Ok(mut calls) = self.changes.get().slow_calls.lock() {
-            *calls.entry([method, ": ", reason].concat()).or_default() += 1;
-        }
+        self.changes.get().count_slow_call(method, reason);
     }
 }
 

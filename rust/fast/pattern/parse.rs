@@ -245,7 +245,7 @@ impl<'a> Parser<'a> {
         let harmless = |c: char| c.is_ascii_alphabetic() && !"stfil".contains(c.to_ascii_lowercase());
         let may_fold = literal.is_some_and(|c| !c.is_ascii() || "sfSF".contains(c));
         let folds = may_fold && !(literal?.is_ascii() && (ends_here || self.rest.starts_with(harmless)));
-        "ſKİı".chars().for_each(|c| self.edges.add_char(c));
+        "ſ\u{212a}İı".chars().for_each(|c| self.edges.add_char(c));
         (plain && !folds).then(|| Set::Source(format!("(?i:{source})")))
     }
 

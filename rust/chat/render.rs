@@ -1,0 +1,258 @@
+//! Statements: scopes, loops and macros.
+
+use std::ops::Range;
+
+use super::program::{Block, Expr, For, Program, Slot, Start, Statement, Target};
+use super::value::{Budget, Pairs, Value};
+
+/// Of expressions, blocks and macro calls inside each other. Python's own stack is far from full there.
+const MOST_DEPTH: usize = 160;
+const GLOBALS: [&str; 8] =
+    ["range", "dict", "namespace", "raise_exception", "strftime_now", "lipsum", "cycler", "joiner"];
+
+pub enum Flow {
+    Next,
+    Break,
+    Continue,
+}
+
+pub struct LoopState<'a> {
+    source: &'a For,
+    /// The items that its filter has not been asked about. Jinja2 asks as late as it can.
+    untested: &'a [Value<'a>],
+    passed: Vec<Value<'a>>,
+    index: usize,
+    /// The macro call that it runs in, or `None` once it has ended.
+    call: Option<usize>,
+}
+
+pub struct Renderer<'a> {
+    pub program: &'a Program,
+    pub budget: Budget<'a>,
+    /// The template's arguments. The last of a name counts.
+    pub given: Pairs<'a>,
+    /// The time in each format that the template asks for.
+    pub times: Pairs<'a>,
+    pub slots: Vec<Value<'a>>,
+    pub namespaces: Vec<Vec<(Value<'a>, Value<'a>)>>,
+    /// What lazy filters give. They run at once, which is the same as long as each is read only once.
+    pub generators: Vec<Option<&'a [Value<'a>]>>,
+    pub loops: Vec<LoopState<'a>>,
+    pub out: String,
+    /// While a block's text is captured, the length of the text that has really been written.
+    pub written: Option<usize>,
+    /// Where each generation block starts, in bytes, and its length in characters.
+    pub generations: Vec<(usize, usize)>,
+    pub depth: usize,
+    /// The number of macro calls under way.
+    pub calls: usize,
+}
+
+impl<'a> Renderer<'a> {
+    #[inline]
+    pub fn deeper<T>(&mut self, run: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        self.budget.spend(1).filter(|()| self.depth < MOST_DEPTH)?;
+        self.depth += 1;
+        let result = run(self);
+        self.depth -= 1;
+        result
+    }
+
+    pub fn block(&mut self, block: &'a Block) -> Option<Flow> {
+        self.start(&block.starts)?;
+        self.statements(&block.body)
+    }
+
+    fn start(&mut self, starts: &[(Slot, Start)]) -> Option<()> {
+        self.budget.spend(starts.len())?;
+        for (slot, start) in starts {
+            self.slots[*slot] = match start {
+                Start::Undefined => Value::Undefined,
+                Start::Outer(outer) => self.slots[*outer],
+                Start::Given(name) => {
+                    self.budget.spend(self.given.len() / 4)?;
+                    let given = self.given.iter().rfind(|pair| pair.0.str() == Some(name)).map(|pair| pair.1);
+                    given
+                        .or_else(|| GLOBALS.into_iter().find(|global| global == name).map(Value::Function))
+                        .unwrap_or(Value::Undefined)
+                }
+            };
+        }
+        Some(())
+    }
+
+    /// The text that `run` writes. A jump out of it would drop that text, so it is left to Jinja2.
+    pub fn captured(&mut self, run: impl FnOnce(&mut Self) -> Option<Flow>) -> Option<&'a str> {
+        let (outer, written) = (std::mem::take(&mut self.out), self.written);
+        self.written = written.or(Some(outer.len()));
+        let Flow::Next = run(self)? else { return None };
+        self.written = written;
+        self.budget.text(&std::mem::replace(&mut self.out, outer))
+    }
+
+    fn statements(&mut self, body: &'a [Statement]) -> Option<Flow> {
+        for statement in body {
+            let flow = self.deeper(|this| this.statement(statement))?;
+            if !matches!(flow, Flow::Next) {
+                return Some(flow);
+            }
+        }
+        Some(Flow::Next)
+    }
+
+    fn statement(&mut self, statement: &'a Statement) -> Option<Flow> {
+        match statement {
+            Statement::Print(parts) => {
+                for part in parts {
+                    let value = self.value(part)?;
+                    self.budget.print(value, &mut self.out)?;
+                }
+            }
+            Statement::If(branches) => {
+                for (test, body) in branches {
+                    if self.value(test)?.is_true()? {
+                        return self.statements(body);
+                    }
+                }
+            }
+            Statement::For(source) => return self.run_loop(source),
+            Statement::Assign(target, value) => {
+                let value = self.value(value)?;
+                self.assign(target, value)?;
+            }
+            Statement::Generation(block) => {
+                let text = self.captured(|this| this.block(block))?;
+                self.budget.reserve(32)?;
+                self.generations.push((self.written.unwrap_or(self.out.len()), text.chars().count()));
+                self.budget.append(&mut self.out, text)?;
+            }
+            Statement::Break => return Some(Flow::Break),
+            Statement::Continue => return Some(Flow::Continue),
+            Statement::Unknown => return None,
+        }
+        Some(Flow::Next)
+    }
+
+    fn assign(&mut self, target: &'a Target, value: Value<'a>) -> Option<()> {
+        match target {
+            Target::Slot(slot) => self.slots[*slot] = value,
+            Target::Attribute(slot, name) => {
+                let Value::Namespace(index) = self.slots[*slot] else { return None };
+                let attributes = &mut self.namespaces[index];
+                self.budget.spend(attributes.len() / 4)?;
+                match attributes.iter_mut().find(|pair| pair.0.str() == Some(name)) {
+                    Some(pair) => pair.1 = value,
+                    None => attributes.push((Value::Str(name), value)),
+                }
+            }
+            Target::Unpack(targets) => {
+                let items = self.items(value).filter(|items| items.len() == targets.len())?;
+                targets.iter().zip(items).try_for_each(|(target, &item)| self.assign(target, item))?;
+            }
+        }
+        Some(())
+    }
+
+    /// What iterating over a value gives.
+    pub fn items(&mut self, value: Value<'a>) -> Option<&'a [Value<'a>]> {
+        let items = match value {
+            Value::Undefined => &[],
+            Value::List(items) | Value::Tuple(items) | Value::DictView(items) | Value::Range(items) => items,
+            Value::Dict(pairs) => self.budget.slice(pairs.iter().map(|pair| Some(pair.0)))?,
+            Value::Str(text) => self.budget.slice(text.split_inclusive(|_| true).map(|c| Some(Value::Str(c))))?,
+            Value::Generator(index) => self.generators[index].take()?,
+            _ => return None,
+        };
+        self.budget.spend(items.len()).map(|()| items)
+    }
+
+    fn run_loop(&mut self, source: &'a For) -> Option<Flow> {
+        let items = self.value(&source.items)?;
+        let (untested, which) = (self.items(items)?, self.loops.len());
+        self.budget.reserve(size_of::<LoopState>() + size_of_val(untested))?;
+        self.loops.push(LoopState { source, untested, passed: Vec::new(), index: 0, call: Some(self.calls) });
+        let (mut index, mut finished_a_turn) = (0, false);
+        while let Some(item) = self.loop_item(which, index)? {
+            self.loops[which].index = index;
+            self.assign(&source.target, item)?;
+            if let Some(slot) = source.state {
+                self.slots[slot] = Value::Loop(which);
+            }
+            // Jinja2 runs the else block unless some turn has reached the end of the body.
+            match self.block(&source.block)? {
+                Flow::Next => finished_a_turn = true,
+                Flow::Continue => {}
+                Flow::Break => break,
+            }
+            index += 1;
+        }
+        (self.loops[which].call, self.loops[which].passed) = (None, Vec::new());
+        if finished_a_turn { Some(Flow::Next) } else { self.block(&source.otherwise) }
+    }
+
+    /// The inner `None` is past the end.
+    fn loop_item(&mut self, which: usize, index: usize) -> Option<Option<Value<'a>>> {
+        let LoopState { source, untested, call, .. } = self.loops[which];
+        let Some(filter) = &source.filter else { return call.map(|_| untested.get(index).copied()) };
+        // The filter's variables are those of the loop's own call.
+        (call == Some(self.calls)).then_some(())?;
+        while self.loops[which].passed.len() <= index {
+            let Some((&item, rest)) = self.loops[which].untested.split_first() else { return Some(None) };
+            self.start(&filter.starts)?;
+            self.loops[which].untested = rest;
+            // Jinja2 packs what it has unpacked into a tuple.
+            matches!((&filter.target, item), (Target::Slot(_), _) | (_, Value::Tuple(_))).then_some(())?;
+            self.assign(&filter.target, item)?;
+            if self.value(&filter.test)?.is_true()? {
+                self.loops[which].passed.push(item);
+            }
+        }
+        Some(Some(self.loops[which].passed[index]))
+    }
+
+    pub fn loop_attribute(&mut self, which: usize, name: &str) -> Option<Value<'a>> {
+        let index = self.loops[which].call.map(|_| self.loops[which].index)?;
+        let number = |number: usize| Some(Value::Int(number as i64));
+        match name {
+            "index0" => number(index),
+            "index" => number(index + 1),
+            "first" => Some(Value::Bool(index == 0)),
+            "last" => Some(Value::Bool(self.loop_item(which, index + 1)?.is_none())),
+            "nextitem" => Some(self.loop_item(which, index + 1)?.unwrap_or(Value::Undefined)),
+            "previtem" if index == 0 => Some(Value::Undefined),
+            "previtem" => self.loop_item(which, index - 1)?,
+            "length" | "revindex" | "revindex0" => {
+                self.loop_item(which, usize::MAX - 1)?;
+                let length = self.loops[which].passed.len() + self.loops[which].untested.len();
+                number(if name == "length" { length } else { length - index - usize::from(name == "revindex0") })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn call_macro(&mut self, index: usize, positional: &[Value<'a>], named: Pairs<'a>) -> Option<Value<'a>> {
+        let called = &self.program.macros[index];
+        let by_name = called.parameters.get(positional.len()..)?;
+        let found = by_name.iter().map(|parameter| self.budget.look_up(named, Value::Str(&parameter.name)));
+        let values: Vec<Option<Value>> =
+            positional.iter().map(|&value| Some(Some(value))).chain(found).collect::<Option<_>>()?;
+        (values.iter().flatten().count() == positional.len() + named.len()).then_some(())?;
+        let own: Range<Slot> = called.slots.clone();
+        self.budget.spend(own.len() / 4)?;
+        let saved = self.slots[own.clone()].to_vec();
+        self.calls += 1;
+        let text = self.captured(|this| {
+            for (parameter, value) in called.parameters.iter().zip(&values) {
+                this.slots[parameter.slot] = value.unwrap_or(Value::Undefined);
+            }
+            this.start(&called.block.starts)?;
+            for (parameter, _) in called.parameters.iter().zip(&values).filter(|(_, value)| value.is_none()) {
+                this.slots[parameter.slot] = this.value(parameter.default.as_ref().unwrap_or(&Expr::Undefined))?;
+            }
+            this.statements(&called.block.body)
+        })?;
+        self.calls -= 1;
+        self.slots[own].copy_from_slice(&saved);
+        Some(Value::Str(text))
+    }
+}
