@@ -163,6 +163,7 @@ def read(
             if not isinstance(state, bytes) or len(state) > _LARGE:
                 marked[name] = _mark(name, part)
 
+    added: Mapping[int, Added]
     if old is None or additions is None or _has_other_additions(backend, old, additions):
         added = news = {id: _read_added(backend, id, t) for id, t in sorted(backend.get_added_tokens_decoder().items())}
     else:

@@ -1,10 +1,10 @@
 """`apply_chat_template`, with native rendering wherever that is certain to give transformers' result."""
 
+import contextlib
 import functools
 import inspect
 import operator
 import re
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jinja2
@@ -20,6 +20,7 @@ from tokpool._encodings import Encodings
 TESTED = transformers.__version__ in ("5.25.1", "5.27.1") and jinja2.__version__ == "3.1.6"
 # A template of more characters is not kept, so that the cache stays small.
 _LONGEST = 1 << 18
+_SEQUENCES = (list, tuple)
 _TAG = "CONTINUE_FINAL_MESSAGE_TAG "
 # Keywords that collide with arguments of transformers' own functions.
 _RESERVED = frozenset({"messages", "conversations", "compiled_template", "self"})
@@ -31,6 +32,7 @@ _REPLACED = {
     jinja2.Template: "render generate",
     ImmutableSandboxedEnvironment: "call getattr getitem is_safe_attribute is_safe_callable",
 }
+_STOCK_MODULES = ("jinja2.", "transformers.", "markupsafe", "builtins", "_operator")
 _GETTERS = [(owner, operator.attrgetter(*names.split())) for owner, names in _REPLACED.items()]
 
 
@@ -82,12 +84,9 @@ def _compile(source: str) -> _Compiled | None:
         native = _native.ChatTemplate(program)
     except Exception:
         return None
-    for table in _tables(environment)[:2]:
-        if not all(
-            f.__module__.startswith(("jinja2.", "transformers.", "markupsafe", "builtins", "_operator"))
-            for f in table.values()
-        ):
-            return None
+    functions = (*environment.filters.values(), *environment.tests.values())
+    if not all(str(getattr(function, "__module__", "")).startswith(_STOCK_MODULES) for function in functions):
+        return None
     marked = bool(re.search(r"\{%-?\s*generation\s*-?%\}", source))
     return _Compiled(native, time_formats, marked, environment, tuple(map(dict, _tables(environment))))
 
@@ -130,7 +129,7 @@ def apply(
     if sanitize_control_tokens is None:
         sanitize_control_tokens = getattr(view, "sanitize_control_tokens", False) and tokenize and not masks
     usual = (
-        type(conversation) in (list, tuple)
+        type(conversation) in _SEQUENCES
         and conversation
         and not (later or sanitize_control_tokens)
         and (tools is None or _are_dicts(tools))
@@ -148,15 +147,17 @@ def apply(
     if masks and not template.has_generation_blocks:
         raise DeclinedError("the template has no generation block")
 
-    given = view.special_tokens_map | kwargs
-    given |= {"tools": tools if tools is None else list(tools), "documents": documents}
-    given["add_generation_prompt"] = add_generation_prompt
-    render = functools.partial(_render, template, given)
-    if continue_final_message:
-        render = functools.partial(_continuing, render, source)
-    batched = isinstance(conversation[0], list | tuple)
-    texts, generations = zip(*map(render, conversation if batched else [conversation]), strict=True)
-    text = list(texts) if batched else texts[0]
+    given = view.special_tokens_map
+    given.update(kwargs, tools=tools, documents=documents, add_generation_prompt=add_generation_prompt)
+    if type(tools) is tuple:
+        given["tools"] = list(tools)
+    render = functools.partial(_continuing, source) if continue_final_message else _render
+    if batched := isinstance(conversation[0], _SEQUENCES):
+        texts, generations = zip(*(render(template, given, messages) for messages in conversation), strict=True)
+        text: Any = list(texts)
+    else:
+        text, blocks = render(template, given, conversation)
+        generations = (blocks,)
     if not tokenize:
         return text
     options = {"padding": padding, "truncation": truncation, "max_length": max_length, "return_tensors": return_tensors}
@@ -178,26 +179,27 @@ def apply(
 
 
 def _are_dicts(values: Any) -> bool:
-    return type(values) in (list, tuple) and all(type(value) is dict for value in values)
+    return type(values) in _SEQUENCES and all(type(value) is dict for value in values)
 
 
 def _render(template: _Compiled, given: dict[str, Any], messages: Any) -> tuple[str, Any]:
-    try:
-        times = {format: chat_template_utils.datetime.now().strftime(format) for format in template.time_formats}
-    except ValueError:
-        times = {}
+    times = {}
+    for format in template.time_formats:
+        # Without its time, a render that reaches this format is left to transformers.
+        with contextlib.suppress(ValueError):
+            times[format] = chat_template_utils.datetime.now().strftime(format)
     rendered = template.native.render(messages, given, times)
     if rendered is None:
         raise DeclinedError("the template raised, ran long, or met what has no native form")
     return rendered
 
 
-def _continuing(render: Callable[[Any], tuple[str, Any]], source: str, messages: Any) -> tuple[str, Any]:
+def _continuing(source: str, template: _Compiled, given: dict[str, Any], messages: Any) -> tuple[str, Any]:
     """The text up to the end of the last message's content, which a tag marks."""
     content = messages[-1].get("content") if messages and _are_dicts(messages) else None
     if type(content) is not str or "content" not in source:
         raise DeclinedError("the final message is not plain text")
-    text, generations = render([*messages[:-1], messages[-1] | {"content": content + _TAG}])
+    text, generations = _render(template, given, [*messages[:-1], messages[-1] | {"content": content + _TAG}])
     end = text.rfind(_TAG.strip())
     if end < 0 or content.strip() not in text:
         raise DeclinedError("the template drops the final message")

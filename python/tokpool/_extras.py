@@ -1,8 +1,8 @@
 """The methods that tokpool adds. They come last in a tokenizer's bases, so the model's own class wins a name."""
 
 import operator
-from os.path import commonprefix
 from collections.abc import Iterable, Sequence
+from os.path import commonprefix
 from typing import Any, Literal
 
 from tokpool import _methods, _native

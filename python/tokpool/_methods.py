@@ -20,7 +20,7 @@ from tokpool._view import EmptyBatchError
 _TABLE = (
     (Place.CALL, "__call__ encode _encode_plus tokenize _encode_without_added_tokens pad"),
     (Place.CALL, "decode batch_decode _decode encode_message_with_chat_template"),
-    (Place.OWN_CALL, "apply_chat_template"),
+    (Place.CHAT, "apply_chat_template"),
     (Place.CALL, "save_pretrained _save_pretrained train_new_from_iterator"),
     (Place.LOOK_UP, "__getattr__ __len__ __repr__ get_vocab get_added_vocab get_special_tokens_mask"),
     (Place.LOOK_UP, "convert_tokens_to_ids convert_ids_to_tokens convert_tokens_to_string num_special_tokens_to_add"),
@@ -100,7 +100,7 @@ def stand_ins(original: type, taken: type) -> Iterator[tuple[str, Method | prope
             if name in _PLACES and member.fset is None:
                 yield name, property(Method(name, _PLACES[name], True, None), doc=member.__doc__)
         elif (place := _PLACES[name] if name in _PLACES and callable(member) else _guessed(name, member)) is not None:
-            yield name, functools.update_wrapper(Method(name, place, False, _AROUND.get(name)), member)  # type: ignore[arg-type,misc]
+            yield name, functools.update_wrapper(Method(name, place, False, _AROUND.get(name)), member)  # type: ignore[misc]
 
 
 def _guessed(name: str, member: Any) -> Place | None:
@@ -173,7 +173,8 @@ def _saving(save: Callable[..., Any], view: Any, /, *args: Any, **kwargs: Any) -
     """transformers follows a class's `__module__` to find the remote code that it saves."""
     cls = type(view)
     if "_original" in vars(cls):
-        view.__class__ = type(cls)(cls.__name__, (cls,), {"__module__": cls._original.__module__})
+        metaclass: Any = type(cls)
+        view.__class__ = metaclass(cls.__name__, (cls,), {"__module__": cls._original.__module__})
     return save(*args, **kwargs)
 
 
@@ -185,6 +186,17 @@ def _accepting_empty_batch(encode_plus: Callable[..., Any], _view: Any, /, *args
         sample = {**kwargs, "text": [""], "text_pair": None, "return_tensors": None}
         sample.pop("truncation_strategy", None)
         return BatchEncoding({key: [] for key in encode_plus(**sample)}, [], kwargs.get("return_tensors"))
+
+
+def text_without_view(tokenizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`apply_chat_template(tokenize=False)` where it is native, else None. A view costs as much as a short chat."""
+    published, template = tokenizer._published(), tokenizer.chat_template
+    try:
+        text = _chat.apply(tokenizer, *args, **kwargs) if serves(published, "apply_chat_template") else None
+    except _chat.DeclinedError:
+        return None
+    # The template and the special tokens are read one after the other, and must be of one moment.
+    return text if tokenizer.chat_template is template else None
 
 
 def _rendering(apply_chat_template: Callable[..., Any], view: Any, /, *args: Any, **kwargs: Any) -> Any:

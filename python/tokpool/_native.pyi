@@ -124,7 +124,7 @@ class Overrides:
 @final
 class Place:
     CALL: ClassVar[Place]
-    OWN_CALL: ClassVar[Place]
+    CHAT: ClassVar[Place]
     LOOK_UP: ClassVar[Place]
     WRITE: ClassVar[Place]
     LASTING_WRITE: ClassVar[Place]

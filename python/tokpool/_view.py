@@ -102,7 +102,7 @@ class CallBackend:
         rows = reading.engine.encode(input, kind, add_special_tokens, split, self.truncation, self.padding)
         if not rows:
             raise EmptyBatchError("the batch is empty")
-        return [StandIn(row) for row in rows]
+        return [StandIn(rows[index]) for index in range(len(rows))]
 
     def decode(self, ids: Sequence[int], skip_special_tokens: bool = True) -> Any:
         reading = self._current()

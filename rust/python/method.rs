@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyString, PySuper, PyTuple, PyType};
+use pyo3::types::{PyBool, PyDict, PyString, PySuper, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use super::calls::{self, Call, NATIVES};
@@ -20,8 +20,8 @@ use super::state::{Fallback, Role};
 pub enum Place {
     /// On a view.
     Call,
-    /// The same, by code of the Python package that counts its own slow calls.
-    OwnCall,
+    /// `apply_chat_template`: the same, by code of the Python package that counts its own slow calls.
+    Chat,
     /// The same as `Call`, but inside a write it needs none.
     LookUp,
     /// Under the lock, or inside a call, on that call's view.
@@ -87,7 +87,7 @@ impl Dispatcher {
         let lasting = matches!(self.place, Place::LastingWrite | Place::Assignment);
         let result = match frames::current(tokenizer) {
             Some(Frame::Call(view)) if !lasting => self.dispatch(view.bind(args.py()).cast()?, rest, kwargs),
-            Some(Frame::Write) if matches!(self.place, Place::Call | Place::OwnCall) => {
+            Some(Frame::Write) if matches!(self.place, Place::Call | Place::Chat) => {
                 self.on_new_view(tokenizer, rest, kwargs)
             }
             Some(Frame::Write) => self.inherited(tokenizer, rest, kwargs),
@@ -128,7 +128,10 @@ impl Dispatcher {
         };
         match self.place {
             _ if fallback.get() == Fallback::InPlace => inherited(),
-            Place::OwnCall => self.on_new_view(tokenizer, args, kwargs),
+            Place::Chat => match rendered_text(tokenizer, args, kwargs)? {
+                Some(text) => Ok(text),
+                None => self.on_new_view(tokenizer, args, kwargs),
+            },
             Place::Call | Place::LookUp => {
                 published.get().count_slow_call(self.name.to_str(py)?, fallback.get());
                 self.on_new_view(tokenizer, args, kwargs)
@@ -170,6 +173,23 @@ impl Dispatcher {
             None => found.call(PyTuple::new(py, args)?, kwargs),
         }
     }
+}
+
+/// A chat as text needs no view, if it is rendered natively.
+fn rendered_text<'py>(
+    tokenizer: &Bound<'py, Handle>,
+    args: &[Bound<'py, PyAny>],
+    kwargs: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Option<Bound<'py, PyAny>>> {
+    static RENDER: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let py = tokenizer.py();
+    let tokenize = kwargs.map(|kwargs| kwargs.get_item(intern!(py, "tokenize"))).transpose()?.flatten();
+    if !tokenize.is_some_and(|tokenize| tokenize.is(PyBool::new(py, false))) {
+        return Ok(None);
+    }
+    let all = PyTuple::new(py, Vec::from_iter([tokenizer.as_any()].into_iter().chain(args)))?;
+    let text = RENDER.import(py, "tokpool._methods", "text_without_view")?.call(all, kwargs)?;
+    Ok((!text.is_none()).then_some(text))
 }
 
 /// `None` where the call needs transformers' own code.

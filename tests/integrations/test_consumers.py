@@ -47,7 +47,9 @@ def test_generation_pipeline(language_model):
         pipeline = transformers.pipeline("text-generation", language_model, tokenizer=tok)
         return pipeline("The harbour", max_new_tokens=6, do_sample=False)
 
+    before = tokpool.info(zoo.pair("gpt2")[1])["slow_calls"]
     assert assert_same(zoo.pair("gpt2"), generate)
+    assert tokpool.info(zoo.pair("gpt2")[1])["slow_calls"] == before
 
 
 def test_ner_pipeline():
@@ -128,6 +130,7 @@ def test_sentence_transformers():
     model[0].processor = tokpool.wrap(model.tokenizer)
     assert tokpool.info(model.tokenizer)["path"] == "fast"
     assert np.array_equal(model.encode([zoo.TEXT, "Barges"]), want)
+    assert tokpool.info(model.tokenizer)["slow_calls"] == {}
     model.tokenizer.backend_tokenizer.normalizer = normalizers.Replace("Barges", "ships")
     assert np.array_equal(model.encode("Barges"), model.encode("ships"))
 

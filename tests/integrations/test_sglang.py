@@ -27,6 +27,7 @@ results = [
     processor(text="no image")["input_ids"],
 ]
 print(json.dumps([[tokpool.info(t)["path"] for t in (tok, processor.tokenizer)], results]))
+assert not tokpool.info(tok).get("slow_calls"), tokpool.info(tok)
 """
 
 
@@ -37,5 +38,6 @@ def test_the_variable_switches_tokenizers_and_processors_and_nothing_else_does()
         subprocess.Popen(command, env=env | extra, stdout=subprocess.PIPE) for extra in ({}, {"TOKPOOL_SGLANG": "1"})
     ]
     (off, want), (on, got) = (json.loads(run.communicate(timeout=400)[0].splitlines()[-1]) for run in runs)
+    assert [run.returncode for run in runs] == [0, 0]
     assert (off, on) == (["transformers"] * 2, ["fast"] * 2)
     assert (got, got[0]) == (want, "5.19.0")

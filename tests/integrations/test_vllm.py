@@ -22,7 +22,7 @@ import pytest
 import tokpool
 import zoo
 from PIL import Image
-from same import assert_same
+from same import assert_same, is_native
 from tokpool.integrations import _vllm_mode
 from transformers import ByT5Tokenizer
 from vllm import SamplingParams
@@ -170,6 +170,15 @@ def test_bad_words(tokenizers):
         return params.bad_words_token_ids
 
     assert assert_same(tokenizers, ids)
+    assert is_native(lambda: ids(tokenizers[1]))
+
+
+def test_chats_are_rendered_natively(tokenizers):
+    def render(tok):
+        return tok.apply_chat_template(conversation=CHAT, tools=TOOLS, tokenize=False, add_generation_prompt=True)
+
+    assert assert_same(tokenizers, render)
+    assert not [call for call in tokpool.info(tokenizers[1])["slow_calls"] if "apply_chat_template" in call]
 
 
 def test_incremental_detokenizing_leaves_the_native_path_armed(tokenizers):
