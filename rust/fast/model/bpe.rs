@@ -199,7 +199,21 @@ impl Bpe {
                 each(start..end);
             }
         } else {
-            self.merges.locate(|symbol| self.symbols.each_of_chars(word, symbol), each);
+            // A token is spelled as its symbols are, though those that stand in for a character are longer than it.
+            let (mut ids, mut start, mut unspelled) = (ids.iter(), 0, 0);
+            self.symbols.each_of_chars(word, |symbol, bytes| {
+                if let Some(symbol) = &symbol {
+                    if unspelled == 0 {
+                        if end > 0 {
+                            each(start..end);
+                        }
+                        (start, unspelled) = (end, ids.next().map_or(0, len));
+                    }
+                    unspelled = unspelled.saturating_sub(len(symbol));
+                }
+                end += bytes;
+            });
+            each(start..end);
         }
     }
 
