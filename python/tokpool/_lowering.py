@@ -25,7 +25,7 @@ class _UnknownError(Exception):
 
 def lower(template: nodes.Template) -> tuple[str, set[str]]:
     """The program's JSON, and the formats in which it asks for the time."""
-    if find_undeclared(template.body, ("self",)) or template.find((nodes.Extends, nodes.Block)):
+    if find_undeclared(template.body, ("self",)) or template.find(nodes.Extends) or template.find(nodes.Block):
         raise ValueError("the template refers to templates or blocks")
     program, root = _Program(), Symbols()
     root.analyze_node(template)
@@ -163,7 +163,7 @@ class _Scope:
         return [self.expr(node) for node in exprs]
 
     def arguments(self, node: nodes.Call | nodes.Filter | nodes.Test) -> dict[str, Any]:
-        names = [keyword.key for keyword in node.kwargs]
+        names = [str(keyword.key) for keyword in node.kwargs]
         # Jinja2 and the sandbox pass arguments of their own under such names.
         reserved = any(name.startswith("_") or name in ("self", "caller") for name in names)
         if node.dyn_args or node.dyn_kwargs or reserved or len(set(names)) < len(names):
