@@ -212,3 +212,8 @@ def test_a_text_that_holds_its_own_encoding_is_freed():
 
 def test_rows_of_one_id_are_a_batch():
     assert len(assert_same(zoo.pair("qwen"), lambda tok: tok.decode([np.array([70]), np.array([71])]))) == 2
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_overflow_of_a_truncated_text_on_the_general_path(side):
+    assert compare_call("dropout", (("'S",), False), {"max_length": 1}, side)

@@ -122,7 +122,7 @@ fn item(snapshot: &Snapshot, given: &Item<Input>, options: &Options) -> Result<E
     let room = options.room(snapshot, pair);
     let named = |which: usize| move |error: Error| error.at(["text", "text_pair"][which]);
     given.try_map(|which, input| input.admit().map_err(named(which)))?;
-    let must_align = options.aligned || package_stop::changes_ids(snapshot, options, pair);
+    let must_align = options.aligned || package_stop::is_needed_now(snapshot, options, pair);
     let encode = |budget| {
         given.try_map(|which, input| {
             let encoded = match must_align {

@@ -31,10 +31,11 @@ pub fn of(truncation: Option<&TruncationParams>, which: usize) -> Option<Stop> {
     applies(truncation).then_some(Stop { tokens: params.max_length, dropped: params.direction })
 }
 
-/// Stopping makes no difference to the ids that are kept of one text.
-pub fn changes_ids(snapshot: &Snapshot, options: &Options, pair: bool) -> bool {
+/// Whether a call must stop as it encodes. That makes no difference to the ids that are kept of one text, so
+/// the fast path leaves it until alignments are read. The general path keeps its first alignments.
+pub fn is_needed_now(snapshot: &Snapshot, options: &Options, pair: bool) -> bool {
     let plain = || !pair && !options.overflow && options.room(snapshot, pair).is_some_and(|room| room.stride == 0);
-    applies(options.truncation.as_ref()) && !plain()
+    applies(options.truncation.as_ref()) && (snapshot.fast.is_err() || !plain())
 }
 
 impl Stop {
