@@ -26,6 +26,7 @@ class Shared:
 
     def __init__(self, backend: Tokenizer, reading: Reading, *, borrowed: bool) -> None:
         self.backend = backend
+        self._reporters = {name: _Reporter(self, name) for name in (*_ADDING, *_TRAINING)}
         self.changes = _native.Changes()
         # Whether the backend's model belongs to another tokenizer, and so must not be edited.
         self.borrowed = borrowed
@@ -38,13 +39,15 @@ class Shared:
         self._touched = self._trained = False
         # The reasons for leaving the fast path that have been logged.
         self.warned: set[str] = set()
-        for name in (*_ADDING, *_TRAINING):
-            vars(backend).setdefault(name, _Reporter(self, name))
+        for name, reporter in self._reporters.items():
+            vars(backend).setdefault(name, reporter)
 
     def __del__(self) -> None:
-        namespace = vars(self.backend)
-        for name in namespace.keys() - patches_of(self.backend).keys():
-            del namespace[name]
+        # This also runs at exit, when the module's own names are gone.
+        namespace = self.backend.__dict__
+        for name, reporter in self._reporters.items():
+            if namespace.get(name) is reporter:
+                del namespace[name]
 
     @classmethod
     def of(cls, backend: Tokenizer) -> "Shared":
