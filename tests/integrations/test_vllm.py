@@ -28,6 +28,7 @@ from transformers import ByT5Tokenizer
 from vllm import SamplingParams
 from vllm.config import ModelConfig, VllmConfig
 from vllm.plugins import load_general_plugins
+from vllm.renderers import ChatParams
 from vllm.renderers.registry import renderer_from_config
 from vllm.tokenizers import get_tokenizer, maybe_make_thread_pool
 from vllm.tool_parsers import ToolParserManager
@@ -173,12 +174,15 @@ def test_bad_words(tokenizers):
     assert is_native(lambda: ids(tokenizers[1]))
 
 
-def test_chats_are_rendered_natively(tokenizers):
-    def render(tok):
-        return tok.apply_chat_template(conversation=CHAT, tools=TOOLS, tokenize=False, add_generation_prompt=True)
+def test_chats_are_rendered_natively():
+    def render(mode):
+        renderer = renderer_from_config(VllmConfig(model_config=ModelConfig(MODEL, tokenizer_mode=mode)))
+        params = ChatParams(chat_template_kwargs={"tools": TOOLS, "add_generation_prompt": True})
+        prompt = renderer.render_chat([CHAT], params)[1][0]
+        return prompt["prompt_token_ids"], tokpool.info(renderer.tokenizer).get("slow_calls")
 
-    assert assert_same(tokenizers, render)
-    assert not [call for call in tokpool.info(tokenizers[1])["slow_calls"] if "apply_chat_template" in call]
+    (want, _), got = map(render, MODES)
+    assert got == (want, {})
 
 
 def test_incremental_detokenizing_leaves_the_native_path_armed(tokenizers):
