@@ -13,6 +13,7 @@ from same import assert_same
 from template_maker import Maker
 from tokpool import _chat
 from transformers import tokenization_utils_base
+from transformers.utils.chat_template_utils import _compile_jinja_template
 
 native_only = pytest.mark.skipif(not _chat.TESTED, reason="this release of transformers renders for itself")
 
@@ -100,6 +101,21 @@ def test_a_patched_rendering_function_is_called(monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, lambda *args, **kwargs: calls.append(1) or original(*args, **kwargs))
     tok.apply_chat_template(CHAT, chat_template=TEMPLATE)
     assert calls == [1]
+
+
+@native_only
+@pytest.mark.parametrize("use", ["'a' | upper", "'a' | map('upper') | join", "'a' | map(name) | join"])
+def test_a_filter_replaced_later_is_used(monkeypatch, use):
+    template, tok = "{{ " + use + " }}", zoo.pair("gpt2")[1]
+
+    def render(tok):
+        return tok.apply_chat_template(CHAT, chat_template=template, tokenize=False, name="upper")
+
+    before = slow_renders(tok)
+    assert (render(tok), slow_renders(tok)) == ("A", before)
+    monkeypatch.setitem(_compile_jinja_template(template).environment.filters, "upper", lambda _: "mine")
+    assert assert_same(zoo.pair("gpt2"), render)
+    assert slow_renders(tok) == before + 1
 
 
 @native_only

@@ -33,7 +33,7 @@ _REPLACED = {
     ImmutableSandboxedEnvironment: "call getattr getitem is_safe_attribute is_safe_callable",
 }
 _STOCK_MODULES = ("jinja2.", "transformers.", "markupsafe", "builtins", "_operator")
-_GETTERS = [(owner, operator.attrgetter(*names.split())) for owner, names in _REPLACED.items()]
+_GETTERS = [operator.attrgetter(*names.split()) for names in _REPLACED.values()]
 
 
 class DeclinedError(Exception):
@@ -44,9 +44,10 @@ class _Compiled(NamedTuple):
     native: _native.ChatTemplate
     time_formats: set[str]
     has_generation_blocks: bool
-    # Of the template that transformers has compiled, with copies of what a program may change in it.
-    environment: jinja2.Environment
+    # The filters, tests and globals that it can reach, which a program may replace in transformers' environment.
     tables: tuple[dict[str, Any], ...]
+    names: tuple[str, ...]
+    entries: list[Any]
 
 
 def _is_stock(function: Any) -> bool:
@@ -63,7 +64,7 @@ _last_unpatched: list[Any] = []
 
 
 def _is_patched() -> bool:
-    found = [read(owner) for owner, read in _GETTERS]
+    found = list(map(operator.call, _GETTERS, _REPLACED))
     if found != _last_unpatched:
         if not all(_is_stock(function) for functions in found for function in functions):
             return True
@@ -71,16 +72,12 @@ def _is_patched() -> bool:
     return False
 
 
-def _tables(environment: jinja2.Environment) -> tuple[Any, ...]:
-    return environment.filters, environment.tests, environment.globals
-
-
 @functools.lru_cache(64)
 def _compile(source: str) -> _Compiled | None:
     try:
         # Compiling finds errors that parsing does not.
         environment = chat_template_utils._compile_jinja_template(source).environment
-        program, time_formats = _lowering.lower(environment.parse(source))
+        program, time_formats = _lowering.lower(tree := environment.parse(source))
         native = _native.ChatTemplate(program)
     except Exception:
         return None
@@ -88,7 +85,11 @@ def _compile(source: str) -> _Compiled | None:
     if not all(str(getattr(function, "__module__", "")).startswith(_STOCK_MODULES) for function in functions):
         return None
     marked = bool(re.search(r"\{%-?\s*generation\s*-?%\}", source))
-    return _Compiled(native, time_formats, marked, environment, tuple(map(dict, _tables(environment))))
+    (reached, any_filter), every = _lowering.reachable_names(tree), (environment.filters, environment.tests)
+    places = [(table, name) for table in every for name in table if name in reached or any_filter]
+    places += [(environment.globals, name) for name in environment.globals if name in reached]
+    tables, names = tuple(table for table, _ in places), tuple(name for _, name in places)
+    return _Compiled(native, time_formats, marked, tables, names, list(map(dict.get, tables, names)))
 
 
 def _template(source: Any) -> _Compiled:
@@ -99,7 +100,7 @@ def _template(source: Any) -> _Compiled:
     if _is_patched():
         raise DeclinedError("a rendering function is patched")
     compiled = _compile(source) if type(source) is str and len(source) <= _LONGEST else None
-    if compiled is None or _tables(compiled.environment) != compiled.tables:
+    if compiled is None or list(map(dict.get, compiled.tables, compiled.names)) != compiled.entries:
         raise DeclinedError("the template has an error, or no native form")
     return compiled
 
@@ -127,7 +128,7 @@ def apply(
 ) -> Any:
     masks = return_assistant_tokens_mask
     if sanitize_control_tokens is None:
-        sanitize_control_tokens = getattr(view, "sanitize_control_tokens", False) and tokenize and not masks
+        sanitize_control_tokens = tokenize and not masks and getattr(view, "sanitize_control_tokens", False)
     usual = (
         type(conversation) in _SEQUENCES
         and conversation

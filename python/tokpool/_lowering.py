@@ -16,6 +16,7 @@ from markupsafe import Markup
 _ATTRIBUTES = sorted({name for kind in (Markup, list, tuple, int, float) for name in dir(kind) if name[0] != "_"})
 _COMPARISONS = {"lteq": "le", "gteq": "ge"}
 _TO_TEXT = ("trim", "upper", "lower", "capitalize", "title", "replace", "indent", "tojson", "string", "safe")
+_NAMING_ARGUMENTS = {"map": 1, "select": 1, "reject": 1, "selectattr": 2, "rejectattr": 2}
 _OPERATORS = (nodes.Sub, nodes.Mul, nodes.Div, nodes.FloorDiv, nodes.Mod)
 
 
@@ -32,6 +33,14 @@ def lower(template: nodes.Template) -> tuple[str, set[str]]:
     block = _Scope(program, root, None).block(template.body)
     described = {"root": block, "macros": program.macros, "slots": program.slots, "attributes": _ATTRIBUTES}
     return json.dumps(described), program.time_formats
+
+
+def reachable_names(template: nodes.Template) -> tuple[set[Any], bool]:
+    """The names and strings that the template spells out, and whether it computes a filter's or test's name."""
+    named: Any = template.find_all((nodes.Filter, nodes.Test, nodes.Name))
+    names = {node.name for node in named} | {node.value for node in template.find_all(nodes.Const)}
+    arguments = (a for f in template.find_all(nodes.Filter) for a in f.args[: _NAMING_ARGUMENTS.get(f.name, 0)])
+    return names, not all(isinstance(argument, nodes.Const) for argument in arguments)
 
 
 class _Program:

@@ -188,7 +188,7 @@ def _accepting_empty_batch(encode_plus: Callable[..., Any], _view: Any, /, *args
         return BatchEncoding({key: [] for key in encode_plus(**sample)}, [], kwargs.get("return_tensors"))
 
 
-def text_without_view(tokenizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+def text_without_view(tokenizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`apply_chat_template(tokenize=False)` where it is native, else None. A view costs as much as a short chat."""
     published, template = tokenizer._published(), tokenizer.chat_template
     try:

@@ -187,8 +187,8 @@ fn rendered_text<'py>(
     if !tokenize.is_some_and(|tokenize| tokenize.is(PyBool::new(py, false))) {
         return Ok(None);
     }
-    let all = PyTuple::new(py, Vec::from_iter([tokenizer.as_any()].into_iter().chain(args)))?;
-    let text = RENDER.import(py, "tokpool._methods", "text_without_view")?.call(all, kwargs)?;
+    let render = RENDER.import(py, "tokpool._methods", "text_without_view")?;
+    let text = render.call1((tokenizer, PyTuple::new(py, args)?, kwargs))?;
     Ok((!text.is_none()).then_some(text))
 }
 
