@@ -180,7 +180,9 @@ fn ids_by(object: &Bound<PyAny>, id: impl Fn(&Bound<PyAny>) -> Result<u32>) -> R
             memory::reserve(&mut ids, list.len());
             Ok(())
         })?;
-        list.iter().try_for_each(|id| push(&mut ids, id))
+        // Plain ints get a loop of their own, which has no errors to describe.
+        ids.extend(list.iter().map_while(|id| id.cast_exact::<PyInt>().ok()?.extract::<u32>().ok()));
+        list.iter().skip(ids.len()).try_for_each(|id| push(&mut ids, id))
     } else if object.is_instance_of::<PyString>()
         || object.is_instance_of::<PyDict>()
         || !object.hasattr("__getitem__").unwrap_or(false)
