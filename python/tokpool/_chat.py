@@ -77,7 +77,8 @@ def _compile(source: str) -> _Compiled | None:
     try:
         # Compiling finds errors that parsing does not.
         environment = chat_template_utils._compile_jinja_template(source).environment
-        program, time_formats = _lowering.lower(tree := environment.parse(source))
+        tree = environment.parse(source)
+        program, time_formats = _lowering.lower(tree)
         native = _native.ChatTemplate(program)
     except Exception:
         return None
@@ -85,8 +86,9 @@ def _compile(source: str) -> _Compiled | None:
     if not all(str(getattr(function, "__module__", "")).startswith(_STOCK_MODULES) for function in functions):
         return None
     marked = bool(re.search(r"\{%-?\s*generation\s*-?%\}", source))
-    (reached, any_filter), every = _lowering.reachable_names(tree), (environment.filters, environment.tests)
-    places = [(table, name) for table in every for name in table if name in reached or any_filter]
+    reached, computes_names = _lowering.reachable_names(tree)
+    callables = (environment.filters, environment.tests)
+    places = [(table, name) for table in callables for name in table if name in reached or computes_names]
     places += [(environment.globals, name) for name in environment.globals if name in reached]
     tables, names = tuple(table for table, _ in places), tuple(name for _, name in places)
     return _Compiled(native, time_formats, marked, tables, names, list(map(dict.get, tables, names)))
@@ -106,7 +108,7 @@ def _template(source: Any) -> _Compiled:
 
 
 def apply(
-    view: Any,
+    tokenizer: Any,
     /,
     conversation: Any = None,
     tools: Any = None,
@@ -128,7 +130,7 @@ def apply(
 ) -> Any:
     masks = return_assistant_tokens_mask
     if sanitize_control_tokens is None:
-        sanitize_control_tokens = tokenize and not masks and getattr(view, "sanitize_control_tokens", False)
+        sanitize_control_tokens = tokenize and not masks and getattr(tokenizer, "sanitize_control_tokens", False)
     usual = (
         type(conversation) in _SEQUENCES
         and conversation
@@ -143,12 +145,12 @@ def apply(
     )
     if not usual:
         raise DeclinedError("its arguments have no native form")
-    source = view.get_chat_template(chat_template, tools)
+    source = tokenizer.get_chat_template(chat_template, tools)
     template = _template(source)
     if masks and not template.has_generation_blocks:
         raise DeclinedError("the template has no generation block")
 
-    given = view.special_tokens_map
+    given = tokenizer.special_tokens_map
     given.update(kwargs, tools=tools, documents=documents, add_generation_prompt=add_generation_prompt)
     if type(tools) is tuple:
         given["tools"] = list(tools)
@@ -162,7 +164,7 @@ def apply(
     if not tokenize:
         return text
     options = {"padding": padding, "truncation": truncation, "max_length": max_length, "return_tensors": return_tensors}
-    out = view(
+    out = tokenizer(
         text,
         add_special_tokens=False,
         sanitize_control_tokens=sanitize_control_tokens,
