@@ -124,6 +124,11 @@ def test_exit_with_daemon_threads_in_a_call(run):
 repeat(lambda: tok(texts).tokens())
 repeat(lambda: tok.encode(texts[0]))
 repeat(lambda: tok.batch_decode(want))
+repeat(lambda: tok.add_tokens(["<barge>"]))
+# This one is certain to be in Python code, called from native code, that asks for the GIL during the exit.
+spied = tokpool.from_pretrained(sys.argv[1])
+spied._encode_plus = lambda *args, **kwargs: [time.sleep(0.001) for _ in iter(int, 1)]
+repeat(lambda: spied("a"))
 time.sleep(0.3)
 print("done")
 """

@@ -10,6 +10,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
+use super::exit;
 use super::frames::{self, Frame};
 use super::state::{Published, Role, Scope, State, copy_attributes};
 
@@ -27,6 +28,7 @@ pub fn holding<R>(lock: &Bound<PyAny>, run: impl FnOnce() -> PyResult<R>) -> PyR
             _ = self.0.call_method0(intern!(self.0.py(), "release"));
         }
     }
+    exit::guard_thread();
     lock.call_method0(intern!(lock.py(), "acquire"))?;
     let _release = Release(lock);
     run()

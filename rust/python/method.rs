@@ -10,6 +10,7 @@ use pyo3::types::{PyBool, PyDict, PyString, PySuper, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use super::calls::{self, Call, NATIVES};
+use super::exit;
 use super::frames::{self, Frame};
 use super::handle::{Handle, holding, write_lock};
 use super::state::{Fallback, Role};
@@ -83,6 +84,7 @@ impl Dispatcher {
         let Some((first, rest)) = args.as_slice().split_first() else {
             return Err(PyTypeError::new_err(format!("{}() needs a tokenizer as its first argument", self.name)));
         };
+        exit::guard_thread();
         let tokenizer = first.cast::<Handle>()?;
         let lasting = matches!(self.place, Place::LastingWrite | Place::Assignment);
         let result = match frames::current(tokenizer) {

@@ -3,6 +3,7 @@
 mod calls;
 mod chat;
 mod engine;
+mod exit;
 mod frames;
 mod handle;
 mod inputs;

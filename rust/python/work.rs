@@ -7,6 +7,7 @@ use pyo3::marker::Ungil;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
+use super::exit;
 use crate::error::{Result, contain};
 use crate::parallel::{self, effort};
 
@@ -23,6 +24,7 @@ pub fn run<T: Send>(py: Python, effort: usize, work: impl FnOnce() -> Result<T> 
 
 pub fn read_environment(py: Python) -> PyResult<()> {
     static GETENV: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    exit::guard_thread();
     let value = GETENV.import(py, "os", "getenv")?.call1((intern!(py, "TOKENIZERS_PARALLELISM"),))?;
     parallel::follow_environment(value.extract().unwrap_or_default());
     Ok(())
@@ -40,5 +42,6 @@ pub fn give_way(py: Python, steps: usize) -> PyResult<()> {
         return Ok(());
     }
     static NOTHING: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    exit::guard_thread();
     NOTHING.get_or_try_init(py, || py.eval(c"lambda: None", None, None).map(Bound::unbind))?.call0(py).map(drop)
 }
