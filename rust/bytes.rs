@@ -1,4 +1,6 @@
-//! The printable characters in which byte-level vocabularies spell bytes.
+//! Bytes of text: finding a frequent one, and the characters in which byte-level vocabularies spell them.
+
+use wide::u8x16;
 
 const fn printable(byte: usize) -> bool {
     matches!(byte, 0x21..=0x7e | 0xa1..=0xac | 0xae..=0xff)
@@ -41,4 +43,25 @@ pub fn spell(byte: u8) -> char {
         table
     };
     CHAR_OF[usize::from(byte)]
+}
+
+/// The places of a byte as frequent as a space. One mask for 64 bytes costs less than a search for each.
+#[inline(always)]
+pub fn places_of(byte: u8, text: &[u8]) -> impl Iterator<Item = usize> {
+    let mask = move |block: &[u8; 64]| {
+        let quarters: [u8x16; 4] = bytemuck::cast(*block);
+        quarters.iter().rev().fold(0, |mask, quarter| mask << 16 | u64::from(quarter.simd_eq(byte).to_bitmask()))
+    };
+    let (blocks, rest) = text.as_chunks();
+    let mut last = [!byte; 64];
+    last[..rest.len()].copy_from_slice(rest);
+    let (mut block, mut found) = (0, 0u64);
+    std::iter::from_fn(move || {
+        while found == 0 && block <= blocks.len() {
+            (found, block) = (mask(blocks.get(block).unwrap_or(&last)), block + 1);
+        }
+        let place = (found != 0).then(|| 64 * (block - 1) + found.trailing_zeros() as usize);
+        found &= found.wrapping_sub(1);
+        place
+    })
 }

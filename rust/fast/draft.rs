@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::bytes::spell;
+use crate::bytes::{places_of, spell};
 use crate::memory;
 
 #[derive(Clone, Copy)]
@@ -78,12 +78,7 @@ impl Draft {
     /// Appends `source` with each `from` replaced.
     pub fn replace(&mut self, source: Passage, from: &str, to: &str) {
         if let (&[byte], None, ..=4) = (from.as_bytes(), source.origins, to.len()) {
-            let mut padded = [0; 4];
-            padded[..to.len()].copy_from_slice(to.as_bytes());
-            let (word, len) = (u32::from_le_bytes(padded), to.len());
-            return self.map_bytes(source.text, |own| {
-                std::hint::select_unpredictable(own == byte, (word, len), (own.into(), 1))
-            });
+            return self.replace_byte(source.text, byte, to);
         }
         let mut done = 0;
         for at in memchr::memmem::find_iter(source.text.as_bytes(), from) {
@@ -101,23 +96,29 @@ impl Draft {
         }
     }
 
-    /// Appends up to four bytes for each byte, with no branch: a space is too frequent to search for.
-    #[inline(always)]
-    fn map_bytes(&mut self, mut text: &str, map: impl Fn(u8) -> (u32, usize)) {
+    /// For a byte as frequent as a space, and a replacement of up to four. Short runs are copied whole, with
+    /// rubbish after them, since a copy of any other length is a branch that no CPU predicts.
+    fn replace_byte(&mut self, mut text: &str, from: u8, to: &str) {
         const CHUNK: usize = 2048;
-        self.staged.resize(4 * (CHUNK + 4), 0);
+        const RUN: usize = 32;
+        let mut padded = [0; 4];
+        padded[..to.len()].copy_from_slice(to.as_bytes());
+        self.staged.resize(4 * (CHUNK + 4) + RUN, 0);
         while !text.is_empty() {
             let end = (CHUNK..text.len()).find(|&at| text.is_char_boundary(at)).unwrap_or(text.len());
-            let (staged, mut len, chunk) = (&mut self.staged[..], 0, &text[..end]);
-            for byte in chunk.bytes() {
-                let (word, count) = map(byte);
-                staged[len..len + 4].copy_from_slice(&word.to_le_bytes());
-                len += count;
+            let (staged, bytes, mut done, mut len) = (&mut self.staged[..], text.as_bytes(), 0, 0);
+            for at in places_of(from, &bytes[..end]) {
+                match bytes[done..].first_chunk::<RUN>() {
+                    Some(run) if at - done <= RUN => staged[len..len + RUN].copy_from_slice(run),
+                    _ => staged[len..len + at - done].copy_from_slice(&bytes[done..at]),
+                }
+                len += at - done;
+                staged[len..len + 4].copy_from_slice(&padded);
+                (len, done) = (len + to.len(), at + 1);
             }
-            memory::append(
-                &mut self.text,
-                simdutf8::basic::from_utf8(&staged[..len]).expect("whole characters were replaced"),
-            );
+            let replaced = simdutf8::basic::from_utf8(&staged[..len]).expect("whole characters were replaced");
+            memory::append(&mut self.text, replaced);
+            memory::append(&mut self.text, &text[done..end]);
             text = &text[end..];
         }
     }

@@ -39,7 +39,8 @@ const KNOWN: bool = cfg!(all(
 pub struct Ints {
     address: usize,
     filled: usize,
-    small: &'static [Py<PyInt>; SMALL],
+    /// Of CPython's own array of them, from 0 on.
+    small: usize,
 }
 
 impl Ints {
@@ -49,7 +50,7 @@ impl Ints {
         let ints = ints.get_or_insert_with(|| Self {
             address: bytemuck::zeroed_vec::<Cell>(MOST).leak().as_mut_ptr().expose_provenance(),
             filled: 0,
-            small: Box::leak(Box::new(std::array::from_fn(|value| PyInt::new(py, value).unbind()))),
+            small: PyInt::new(py, 0).as_ptr().expose_provenance(),
         });
         // SAFETY: `object` and `int` are static types, and these fields never change.
         let [object, header, digit] = unsafe {
@@ -57,18 +58,20 @@ impl Ints {
         }
         .map(|size| size as usize);
         let same_header = object == size_of::<ffi::PyObject>();
-        while KNOWN
-            && same_header
-            && digit == 4
-            && header + digit <= size_of::<Cell>()
-            && ints.filled < count.clamp(LEAST, MOST)
-        {
-            let (int, cell) = (PyInt::new(py, ints.filled.max(SMALL)), ints.cell(ints.filled));
+        let in_an_array = PyInt::new(py, SMALL - 1).as_ptr() == ints.cell(SMALL as u32 - 1);
+        let known = KNOWN && same_header && digit == 4 && header + digit <= size_of::<Cell>() && in_an_array;
+        while known && ints.filled < count.clamp(LEAST, MOST) {
+            let (int, cell) = (PyInt::new(py, ints.filled), ints.cell(ints.filled as u32));
             // SAFETY: the value has one digit, so its object fits the cell, which lies in the array and
-            // is in nobody's `filled` range yet. An int points to nothing but its static type.
+            // is in nobody's `filled` range yet. An int points to nothing but its static type. CPython's small
+            // ints are mortal only in 3.11, where the GIL guards their counts.
             unsafe {
-                cell.cast::<u8>().copy_from(int.as_ptr().cast(), header + digit);
-                immortalize(cell);
+                if ints.filled >= SMALL {
+                    cell.cast::<u8>().copy_from(int.as_ptr().cast(), header + digit);
+                }
+                if ints.filled >= SMALL || cfg!(not(Py_3_12)) {
+                    immortalize(cell);
+                }
             }
             ints.filled += 1;
         }
@@ -76,32 +79,35 @@ impl Ints {
     }
 
     #[inline(always)]
-    fn cell(self, value: usize) -> *mut ffi::PyObject {
-        std::ptr::with_exposed_provenance_mut(self.address + value * size_of::<Cell>())
+    fn cell(self, value: u32) -> *mut ffi::PyObject {
+        let array = select_unpredictable(value < SMALL as u32, self.small, self.address);
+        std::ptr::with_exposed_provenance_mut(array + value as usize * size_of::<Cell>())
     }
 
     #[inline(always)]
     pub fn get<'py>(self, py: Python<'py>, value: u32) -> PyResult<Bound<'py, PyAny>> {
-        let value = value as usize;
-        if value >= self.filled {
-            // SAFETY: it returns a new reference, or null with an exception set.
-            return unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyLong_FromSize_t(value)) };
-        }
-        let int = select_unpredictable(value < SMALL, self.small[value.min(SMALL - 1)].as_ptr(), self.cell(value));
-        // SAFETY: either pointer is an int's, and an immortal object needs no reference of our own. Before 3.12
-        // CPython's small ints are mortal, so they get one; for the others a stand-in does, which saves a branch.
+        // SAFETY: a filled cell is an immortal int, which needs no reference of our own. The function returns a
+        // new reference, or null with an exception set.
         unsafe {
-            #[cfg(not(Py_3_12))]
-            ffi::Py_INCREF(select_unpredictable(value < SMALL, int, self.cell(value % 16)));
-            Ok(Bound::from_owned_ptr(py, int))
+            let int =
+                if (value as usize) < self.filled { self.cell(value) } else { ffi::PyLong_FromSize_t(value as usize) };
+            Bound::from_owned_ptr_or_err(py, int)
         }
+    }
+
+    /// The values' objects, if all of them are ready-made. This loop compiles to SIMD instructions.
+    #[inline(always)]
+    pub fn get_all<'py>(self, py: Python<'py>, values: &[u32]) -> Option<impl Iterator<Item = Bound<'py, PyAny>>> {
+        // SAFETY: as in `get`.
+        let int = move |&value| unsafe { Bound::from_owned_ptr_or_opt(py, self.cell(value)).unwrap_unchecked() };
+        values.iter().fold(true, |all, &value| all & (value < self.filled as u32)).then(|| values.iter().map(int))
     }
 
     /// The next garbage collection reads a short list's ints, one cache miss at a time.
     #[inline]
     pub fn prefetch(self, values: &[u32]) {
         if values.len() <= 32 {
-            values.iter().for_each(|&value| prefetch(self.cell(value as usize)));
+            values.iter().for_each(|&value| prefetch(self.cell(value)));
         }
     }
 }

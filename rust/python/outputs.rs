@@ -13,39 +13,85 @@ use super::work;
 
 pub type Object<'py> = Bound<'py, PyAny>;
 
+/// Items that are added to a list before other threads may run.
+const RUN: usize = 4096;
+
+/// A list of known length that is being filled. It is kept from the collector, through which other code
+/// could reach it. Freeing it copes with empty slots.
+pub struct NewList<'py> {
+    list: Bound<'py, PyList>,
+    /// Those that are still empty.
+    slots: &'py mut [*mut ffi::PyObject],
+}
+
+impl<'py> NewList<'py> {
+    #[inline]
+    pub fn new(py: Python<'py>, len: usize) -> PyResult<Self> {
+        // SAFETY: a null is checked for. The new list is ours alone, and has `len` slots for as long as that is so.
+        unsafe {
+            let list = Bound::from_owned_ptr_or_err(py, ffi::PyList_New(len as isize))?.cast_into_unchecked();
+            ffi::PyObject_GC_UnTrack(list.as_ptr().cast());
+            let items = (*list.as_ptr().cast::<ffi::PyListObject>()).ob_item;
+            Ok(Self { list, slots: if len == 0 { &mut [] } else { std::slice::from_raw_parts_mut(items, len) } })
+        }
+    }
+
+    /// Adds `count` of the objects.
+    #[inline(always)]
+    fn extend(&mut self, count: usize, objects: impl Iterator<Item = PyResult<Object<'py>>>) -> PyResult<()> {
+        let (slots, mut filled) = (self.slots.split_off_mut(..count).expect("the list has room"), 0);
+        for (slot, object) in slots.iter_mut().zip(objects) {
+            (*slot, filled) = (object?.into_ptr(), filled + 1);
+        }
+        assert_eq!(filled, count);
+        if count < RUN { Ok(()) } else { work::give_way(self.list.py(), RUN) }
+    }
+
+    #[inline]
+    pub fn add_ids(&mut self, ints: Ints, ids: &[u32]) -> PyResult<()> {
+        let py = self.list.py();
+        ints.prefetch(ids);
+        for ids in ids.chunks(RUN) {
+            match ints.get_all(py, ids) {
+                Some(objects) => self.extend(ids.len(), objects.map(Ok))?,
+                None => self.extend(ids.len(), ids.iter().map(|&id| ints.get(py, id)))?,
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn add<T>(
+        &mut self,
+        mut values: impl ExactSizeIterator<Item = T>,
+        mut each: impl FnMut(T) -> PyResult<Object<'py>>,
+    ) -> PyResult<()> {
+        while values.len() > 0 {
+            self.extend(values.len().min(RUN), values.by_ref().map(&mut each))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn finish(self) -> PyResult<Bound<'py, PyList>> {
+        assert!(self.slots.is_empty());
+        // SAFETY: `new` untracked it, and each slot has been set.
+        unsafe { ffi::PyObject_GC_Track(self.list.as_ptr().cast()) };
+        work::give_way(self.list.py(), 8 + self.list.len() % RUN)?;
+        Ok(self.list)
+    }
+}
+
 /// A list of `each` of the values.
 #[inline]
 pub fn list<'py, T>(
     py: Python<'py>,
-    mut values: impl ExactSizeIterator<Item = T>,
-    mut each: impl FnMut(T) -> PyResult<Object<'py>>,
+    values: impl ExactSizeIterator<Item = T>,
+    each: impl FnMut(T) -> PyResult<Object<'py>>,
 ) -> PyResult<Bound<'py, PyList>> {
-    const RUN: usize = 4096;
-    let len = values.len();
-    // SAFETY: the new list is ours alone, and a null is checked for. It is kept from the collector, through
-    // which other code could reach it, until each slot is set, once and in range. Freeing it copes with empty slots.
-    unsafe {
-        let list = Bound::from_owned_ptr_or_err(py, ffi::PyList_New(len as isize))?;
-        ffi::PyObject_GC_UnTrack(list.as_ptr().cast());
-        let mut filled = 0;
-        for start in (0..len).step_by(RUN) {
-            let count = RUN.min(len - start);
-            for value in values.by_ref().take(count) {
-                ffi::PyList_SET_ITEM(list.as_ptr(), filled, each(value)?.into_ptr());
-                filled += 1;
-            }
-            work::give_way(py, 8 + count)?;
-        }
-        assert_eq!(filled as usize, len);
-        ffi::PyObject_GC_Track(list.as_ptr().cast());
-        Ok(list.cast_into_unchecked())
-    }
-}
-
-#[inline]
-pub fn ids<'py>(py: Python<'py>, ints: Ints, values: &[u32]) -> PyResult<Object<'py>> {
-    ints.prefetch(values);
-    Ok(list(py, values.iter(), |&value| ints.get(py, value))?.into_any())
+    let mut list = NewList::new(py, values.len())?;
+    list.add(values, each)?;
+    list.finish()
 }
 
 pub fn optional_ids<'py>(py: Python<'py>, ints: Ints, values: &[Option<u32>]) -> PyResult<Object<'py>> {
@@ -71,6 +117,20 @@ pub fn offsets<'py>(py: Python<'py>, ints: Ints, values: &[(u32, u32)]) -> PyRes
 #[inline]
 pub fn string<'py>(py: Python<'py>, text: &str) -> PyResult<Object<'py>> {
     Ok(PyString::from_bytes(py, text.as_bytes())?.into_any())
+}
+
+/// The same for text that is known to be ASCII, which need not be decoded.
+#[inline]
+pub fn ascii<'py>(py: Python<'py>, text: &[u8]) -> PyResult<Bound<'py, PyString>> {
+    if text.len() <= 1 {
+        return PyString::from_bytes(py, text);
+    }
+    // SAFETY: a null is checked for. The new string is ours alone, and has one byte for each character.
+    unsafe {
+        let string = Bound::from_owned_ptr_or_err(py, ffi::PyUnicode_New(text.len() as isize, 0x7f))?;
+        ffi::PyUnicode_1BYTE_DATA(string.as_ptr()).copy_from_nonoverlapping(text.as_ptr(), text.len());
+        Ok(string.cast_into_unchecked())
+    }
 }
 
 pub fn strings<'py>(py: Python<'py>, texts: &[impl AsRef<str>]) -> PyResult<Object<'py>> {

@@ -11,7 +11,7 @@ use tokenizers::Encoding;
 use super::engine::Engine;
 use super::inputs::Held;
 use super::ints::Ints;
-use super::outputs::{self, Object};
+use super::outputs::{self, NewList, Object};
 use super::{strings, work};
 use crate::assemble::{Column, Row, Run};
 use crate::chat;
@@ -31,12 +31,14 @@ pub struct Rows {
 
 #[inline]
 pub fn column<'py>(py: Python<'py>, ints: Ints, row: &Row, column: Column) -> PyResult<Object<'py>> {
-    let (mut runs, mut last) = (0, None);
-    row.runs(column, |run| (runs, last) = (runs + 1, Some(run)));
-    match last {
-        Some(Run::Values(ids)) if runs == 1 => outputs::ids(py, ints, ids),
-        _ => outputs::ids(py, ints, &contain(|| Ok(row.column(column)))?),
-    }
+    let (mut list, mut added) = (NewList::new(py, row.padded_len())?, Ok(()));
+    row.runs(column, |run| match run {
+        _ if added.is_err() => {}
+        Run::Values(ids) => added = list.add_ids(ints, ids),
+        Run::Repeat { value, count } => added = list.add(0..count, |_| ints.get(py, value)),
+    });
+    added?;
+    Ok(list.finish()?.into_any())
 }
 
 impl Rows {
@@ -174,7 +176,7 @@ impl RowReader {
         let rows = self.rows.get();
         let mask =
             rows.aligned(py, self.index, |row| chat::assistant_mask(&row.offsets(rows.vocabulary()), &generations))?;
-        outputs::ids(py, rows.ints(), &mask)
+        Ok(outputs::list(py, mask.iter(), |&value| rows.ints().get(py, value))?.into_any())
     }
 
     /// The pickled state of the `Encoding`, from which alone the tokenizers package builds one.

@@ -7,8 +7,8 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::{PyInt, PyString};
 
-use super::inputs;
 use super::work::run;
+use super::{inputs, outputs};
 use crate::decode::{Decoding, Stream};
 use crate::error::{Error, Result};
 
@@ -55,7 +55,7 @@ impl DecodeStream {
         if id_or_ids.is_instance_of::<PyInt>() {
             let id = inputs::id(id_or_ids).map_err(placed)?;
             let text = self.decoding.ascii_text(id, self.skip_special_tokens).filter(|_| self.idle.load(Relaxed));
-            return text.map_or_else(|| step(&[id]), |text| PyString::from_bytes(py, text));
+            return text.map_or_else(|| step(&[id]), |text| outputs::ascii(py, text));
         }
         let listed = inputs::listed(id_or_ids);
         match listed.len() {

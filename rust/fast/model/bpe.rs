@@ -1,5 +1,6 @@
 //! Byte-pair encoding of one word, over bytes or over characters.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use bitcannon::Span;
@@ -219,16 +220,16 @@ impl Bpe {
 
     /// `base` is the word's position in its text.
     fn cut(&self, word: &str, base: usize, parts: &mut Vec<Span>) {
-        let (mut chars, mut start) = (word.char_indices(), 0);
+        let (mut chars, mut start, mut len) = (word.char_indices(), 0, parts.len());
         let Some((_, mut before)) = chars.next() else { return };
+        parts.resize(len + word.len(), Span::default());
         for (at, after) in chars {
-            if !self.joins.crosses(before, after, word.as_bytes(), at) {
-                parts.push(span(base + start, base + at));
-                start = at;
-            }
-            before = after;
+            let ends = !self.joins.crosses(before, after, word.as_bytes(), at);
+            parts[len] = span(base + start, base + at);
+            (len, start, before) = (len + usize::from(ends), select_unpredictable(ends, at, start), after);
         }
-        parts.push(span(base + start, base + word.len()));
+        parts[len] = span(base + start, base + word.len());
+        parts.truncate(len + 1);
     }
 
     fn has_symbols(&self, text: &str) -> bool {

@@ -13,6 +13,7 @@ use tokenizers::{OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer
 use unicode_categories::UnicodeCategories;
 
 use super::span;
+use crate::bytes::places_of;
 use crate::error::{Error, Result};
 use crate::fast::draft::{Draft, Passage};
 use crate::fast::pattern::{Node, Pattern, Set, Stretches};
@@ -157,27 +158,31 @@ impl Division {
 
     #[inline]
     pub fn apply(&self, text: &str, words: &[Span], stretches: &mut Stretches, out: &mut Vec<Span>) {
-        let mut candidate = None;
-        for &word in words {
-            let (base, own) = (word.start as usize, &text[word.range()]);
-            match self {
-                Self::Matches { pattern, behavior, invert } => {
+        let texts = words.iter().map(|word| (word.start as usize, &text[word.range()]));
+        match self {
+            Self::Matches { pattern, behavior, invert } => {
+                let mut candidate = None;
+                for (base, own) in texts {
                     // Looked for across words, since most may have none.
                     let find = || base + pattern.first_candidate(&text.as_bytes()[base..]);
-                    if *candidate.insert(candidate.filter(|&at| at >= base).unwrap_or_else(find)) < word.end as usize {
+                    if *candidate.insert(candidate.filter(|&at| at >= base).unwrap_or_else(find)) < base + own.len() {
                         pattern.scan(own, stretches);
-                        gather(stretches, word.start, *behavior, *invert, out);
+                        gather(stretches, base as u32, *behavior, *invert, out);
                     } else if !(*behavior == Removed && *invert) {
-                        out.push(word);
+                        out.push(span(base, base + own.len()));
                     }
                 }
-                Self::Marks { mark, glued } => split_at_marks(own, base, *mark, glued, out),
-                Self::Chunks(length) => {
+            }
+            Self::Marks { mark, glued } => split_at_marks(text, words, *mark, glued, out),
+            Self::Chunks(length) => {
+                for (base, own) in texts {
                     let starts = own.char_indices().map(|(at, _)| base + at).step_by(*length);
-                    let ends = starts.clone().skip(1).chain([word.end as usize]);
+                    let ends = starts.clone().skip(1).chain([base + own.len()]);
                     out.extend(starts.zip(ends).map(|(start, end)| span(start, end)));
                 }
-                Self::Scripts => {
+            }
+            Self::Scripts => {
+                for (base, own) in texts {
                     crate::memory::claim(own.len(), 200);
                     let mut parts = PreTokenizedString::from(own);
                     UnicodeScripts.pre_tokenize(&mut parts).unwrap_or_else(|error| Error::from(error).throw());
@@ -221,23 +226,21 @@ fn gather(stretches: &Stretches, base: u32, behavior: Behavior, invert: bool, ou
     out.truncate(len - usize::from(out[len - 1].start == out[len - 1].end));
 }
 
-fn split_at_marks(text: &str, base: usize, mark: char, glued: &[char], out: &mut Vec<Span>) {
-    let (bytes, mut encoded, mut start) = (text.as_bytes(), [0; 4], 0);
-    let mark = &*mark.encode_utf8(&mut encoded);
-    let lead = mark.as_bytes()[0];
-    for (index, block) in bytes.chunks(64).enumerate() {
-        // A mask for 64 bytes costs less than one search for each of their marks.
-        let mut leads = block.iter().enumerate().fold(0u64, |mask, (bit, &byte)| mask | u64::from(byte == lead) << bit);
-        while leads != 0 {
-            let at = 64 * index + leads.trailing_zeros() as usize;
-            leads &= leads - 1;
-            let is_mark = mark.bytes().enumerate().all(|(offset, byte)| bytes.get(at + offset) == Some(&byte));
-            if at > 0 && is_mark && (glued.is_empty() || !text[..at].ends_with(glued)) {
-                out.push(span(base + std::mem::replace(&mut start, at), base + at));
-            }
+fn split_at_marks(text: &str, words: &[Span], mark: char, glued: &[char], out: &mut Vec<Span>) {
+    let lead = mark.encode_utf8(&mut [0; 4]).as_bytes()[0];
+    let (mut words, mut rest) = (words.iter().copied(), Span::default());
+    for at in places_of(lead, text.as_bytes()) {
+        while at >= rest.end as usize {
+            out.extend((rest.end > 0).then_some(rest));
+            let Some(word) = words.next() else { return };
+            rest = word;
+        }
+        if at > rest.start as usize && text[at..].starts_with(mark) && !text[..at].ends_with(glued) {
+            out.push(span(rest.start as usize, at));
+            rest.start = at as u32;
         }
     }
-    out.push(span(base + start, base + text.len()));
+    out.extend((rest.end > 0).then_some(rest).into_iter().chain(words));
 }
 
 impl Rewriting {
