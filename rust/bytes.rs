@@ -17,13 +17,17 @@ const BYTE_OF: [Option<u8>; 256 + 68] = {
     table
 };
 
-/// The bytes that a token spells, unless it has a character from outside the alphabet.
-pub fn unspell(token: &str) -> Option<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(token.len());
+/// Appends the bytes that a token spells, unless it has a character from outside the alphabet.
+pub fn unspell(token: &str, bytes: &mut Vec<u8>) -> bool {
+    let start = bytes.len();
     for c in token.chars() {
-        bytes.push((*BYTE_OF.get(c as usize)?)?);
+        let Some(&Some(byte)) = BYTE_OF.get(c as usize) else {
+            bytes.truncate(start);
+            return false;
+        };
+        bytes.push(byte);
     }
-    Some(bytes)
+    true
 }
 
 pub fn starts_char(byte: u8) -> bool {

@@ -18,7 +18,7 @@ pub static MAX_OVERFLOW_TOKENS: Setting = Setting::new("max_overflow_tokens", 1 
 /// All caches of one vocabulary: half for words, half for chat turns.
 pub static CACHE_BYTES: Setting = Setting::new("cache_bytes", 32 << 20);
 pub static CHAT_CACHE: Setting = Setting::new("chat_cache", 1);
-/// Threads that one batch may use, the caller's included. Zero means one for each usable core.
+/// Threads that one batch may use, the caller's included. Zero leaves it to `parallel::limit`.
 pub static THREADS: Setting = Setting::new("threads", 0);
 pub static NATIVE_TEMPLATES: Setting = Setting::new("native_templates", 1);
 

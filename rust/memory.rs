@@ -120,4 +120,9 @@ pub fn prefetch<T>(_place: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_place.cast());
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: the same. The standard library's function for this instruction is not stable.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) _place.addr(), options(nomem, nostack, preserves_flags));
+    }
 }

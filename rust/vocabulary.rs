@@ -3,15 +3,16 @@
 //! The crate's models keep two hash maps of `String`s, at five times the memory and the load time.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
 use crate::error::{Error, Result};
+use crate::parallel::{self, effort};
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 pub enum Kind {
@@ -42,30 +43,68 @@ pub struct Vocabulary {
 }
 
 /// A string that is copied only if its JSON has escapes.
-#[derive(Deserialize, Eq, Hash, PartialEq)]
+#[derive(Deserialize)]
 struct Spelled<'a>(#[serde(borrow)] Cow<'a, str>);
+
+#[derive(Deserialize)]
+struct ModelJson<'a> {
+    r#type: Kind,
+    #[serde(borrow)]
+    vocab: Entries<'a>,
+    #[serde(borrow, default)]
+    merges: Vec<[Spelled<'a>; 2]>,
+    #[serde(flatten)]
+    settings: Map<String, Value>,
+}
+
+/// A map of tokens to ids, or Unigram's list of tokens with scores.
+#[derive(Default)]
+struct Entries<'a> {
+    /// In order of id.
+    tokens: Vec<(Spelled<'a>, u32)>,
+    scores: Vec<f64>,
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Entries<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl<'de: 'a, 'a> Visitor<'de> for Entries<'a> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("a vocabulary")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> std::result::Result<Self, A::Error> {
+        while let Some(entry) = map.next_entry()? {
+            self.tokens.push(entry);
+        }
+        self.tokens.sort_unstable_by_key(|&(_, id)| id);
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> std::result::Result<Self, A::Error> {
+        while let Some((token, score)) = list.next_element()? {
+            self.tokens.push((token, self.scores.len() as u32));
+            self.scores.push(score);
+        }
+        Ok(self)
+    }
+}
 
 impl Vocabulary {
     pub fn new(json: &[u8]) -> Result<Self> {
-        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_slice(json)?;
-        let mut take = |name| fields.remove(name).map_or("[]", RawValue::get);
-        let (kind, vocab, merges) = (serde_json::from_str(take("type"))?, take("vocab"), take("merges"));
-        let (mut tokens, mut scores) = (Vec::new(), Vec::new());
-        if kind == Kind::Unigram {
-            let entries: Vec<(Spelled, f64)> = serde_json::from_str(vocab)?;
-            (tokens, scores) = entries.into_iter().zip(0..).map(|((token, score), id)| ((token, id), score)).unzip();
-        } else {
-            tokens.extend(serde_json::from_str::<foldhash::HashMap<Spelled, u32>>(vocab)?);
-            tokens.sort_unstable_by_key(|&(_, id)| id);
-        }
-        let settings = serde_json::to_value(fields)?;
-        let mut vocabulary = Self::of(kind, settings, scores, &tokens);
-        for pair in serde_json::from_str::<Vec<[Spelled; 2]>>(merges)? {
-            let [Some(left), Some(right)] = pair.each_ref().map(|token| vocabulary.id(&token.0)) else {
-                return Err(Error::Value(format!("the merge of {:?} and {:?} has no tokens", pair[0].0, pair[1].0)));
-            };
-            vocabulary.merges.push([left, right]);
-        }
+        // Checked at one go, or the parser would check each token.
+        let json = simdutf8::basic::from_utf8(json).map_err(|error| Error::Value(error.to_string()))?;
+        let ModelJson { r#type, vocab, merges, settings } = serde_json::from_str(json)?;
+        let mut vocabulary = Self::of(r#type, settings.into(), vocab.scores, &vocab.tokens);
+        let ids = |[left, right]: &[Spelled; 2]| Some([vocabulary.id(&left.0)?, vocabulary.id(&right.0)?]);
+        let merges = parallel::map(merges.len(), effort::loading(merges.len()), |rank| ids(&merges[rank]));
+        let unknown = || Error::Value("a merge is of tokens that the vocabulary lacks".into());
+        vocabulary.merges = merges.into_iter().collect::<Option<_>>().ok_or_else(unknown)?;
         vocabulary.merges.shrink_to_fit();
         Ok(vocabulary)
     }

@@ -67,7 +67,10 @@ impl Rules {
             let byte = || u8::from_str_radix(token.strip_prefix("<0x")?.strip_suffix('>')?, 16).ok();
             match (self.byte_fallback && token.len() == 6).then(byte).flatten() {
                 Some(byte) => Fragment::Fallback(byte),
-                None if self.byte_level => Fragment::Bytes(unspell(&token).unwrap_or_else(|| token.into_bytes())),
+                None if self.byte_level => {
+                    let mut bytes = Vec::with_capacity(token.len());
+                    Fragment::Bytes(if unspell(&token, &mut bytes) { bytes } else { token.into_bytes() })
+                }
                 None if self.spaced && index > 0 => Fragment::Bytes(format!(" {token}").into_bytes()),
                 None => Fragment::Bytes(token.into_bytes()),
             }

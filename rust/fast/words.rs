@@ -40,12 +40,11 @@ pub struct Words {
 
 impl Words {
     pub fn new(vocabulary: &Arc<Vocabulary>, alphabet: Alphabet) -> Verdict<Self> {
-        let (model, whole_words) = Model::new(vocabulary, alphabet)?;
+        let (model, seeds) = Model::new(vocabulary, alphabet)?;
         let alphabet = if model.takes_bytes() { Alphabet::Bytes } else { Alphabet::Chars };
         let half = CACHE_BYTES.get().min(vocabulary.size() * CACHE_BYTES_PER_TOKEN) / 2;
         let cache = WordCache::new(half);
-        // Rare tokens go in first, so that frequent ones win the slots.
-        cache.seed(whole_words.iter().rev().map(|(word, id)| (word.as_str(), *id)));
+        cache.seed(&seeds);
         Ok(Self { alphabet, model, cache, turns: ChatCache::new(half) })
     }
 

@@ -26,6 +26,11 @@ pub fn encoding(text: Text, fast: bool) -> usize {
     len + 6 * others * (len / (4 * SAMPLE))
 }
 
+/// Of the same up to a number of tokens. It is not brief for that, since a text may have no place to stop.
+pub fn stopping_early(encoding: usize, tokens: usize) -> usize {
+    encoding.min(tokens.saturating_mul(8).max(BRIEF))
+}
+
 /// Of the same with offsets and word ids.
 pub fn aligning(encoding: usize) -> usize {
     encoding.saturating_mul(2)
@@ -38,4 +43,9 @@ pub fn decoding(ids: usize, by_table: bool) -> usize {
 /// Of rendering a chat of this many strings, numbers and containers.
 pub fn rendering(values: usize) -> usize {
     32 * values
+}
+
+/// Of one step of loading a model, for this many tokens or merges.
+pub fn loading(entries: usize) -> usize {
+    4 * entries
 }

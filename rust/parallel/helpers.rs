@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 
+use super::cores;
+
 /// Long enough to serve a run of batches, and short enough that a process at rest has no thread of ours.
 const LINGER: Duration = Duration::from_millis(20);
 /// How long a caller polls for its helper to finish before it sleeps. Being woken takes about as long.
@@ -98,7 +100,7 @@ impl Helper {
         let mut state = lock(&self.state);
         if let State::Absent = *state {
             let helper = self.clone();
-            *lock(&self.thread) = Some(start(move || helper.serve()).ok()?);
+            *lock(&self.thread) = Some(cores::start(move || helper.serve()).ok()?);
         }
         *state = State::Offered(job);
         drop(state);
@@ -123,27 +125,6 @@ impl Helper {
             self.changed.notify_all();
         }
     }
-}
-
-/// Starts a thread on another core. In a virtual machine, Linux often queues it behind its busy parent
-/// while a core sleeps, and a batch then takes half as long again.
-fn start(body: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
-    // Without a size, the standard library would call `getenv` for one.
-    let handle = thread::Builder::new().name("tokpool".into()).stack_size(2 << 20).spawn(body)?;
-    #[cfg(all(target_os = "linux", not(tokpool_without = "affinity")))]
-    // SAFETY: zero bytes are an empty set, each call is told the set's size, and the handle keeps the
-    // thread's id valid. The thread ends up with the cores that it inherited.
-    unsafe {
-        let (mut usable, size) = (std::mem::zeroed::<libc::cpu_set_t>(), size_of::<libc::cpu_set_t>());
-        let (id, here) = (std::os::unix::thread::JoinHandleExt::as_pthread_t(&handle), libc::sched_getcpu() as usize);
-        if here < 8 * size && libc::sched_getaffinity(0, size, &mut usable) == 0 {
-            let mut others = usable;
-            libc::CPU_CLR(here, &mut others);
-            libc::pthread_setaffinity_np(id as libc::pthread_t, size, &others);
-            libc::pthread_setaffinity_np(id as libc::pthread_t, size, &usable);
-        }
-    }
-    Ok(handle)
 }
 
 #[cfg(test)]

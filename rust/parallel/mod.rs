@@ -3,54 +3,50 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::thread;
 
 use crate::config::THREADS;
 
+mod cores;
 pub mod effort;
 pub mod helpers;
 pub mod pool;
 
-static SWITCHED_OFF: AtomicBool = AtomicBool::new(false);
-static CORES: AtomicUsize = AtomicUsize::new(0);
+/// More threads than this must be asked for. Their caller starts them one by one, and alone builds the result.
+const CEILING: usize = 8;
 
-/// Takes the value of `TOKENIZERS_PARALLELISM`. Python reads it, because without a GIL nothing guards
-/// `getenv` against a thread that changes the environment.
-pub fn follow_environment(parallelism: Option<&str>) {
+static SWITCHED_OFF: AtomicBool = AtomicBool::new(false);
+static RAYON_THREADS: AtomicUsize = AtomicUsize::new(0);
+
+/// Takes the values of `TOKENIZERS_PARALLELISM` and `RAYON_NUM_THREADS`. Python reads them, because without
+/// a GIL nothing guards `getenv` against a thread that changes the environment.
+pub fn follow_environment(parallelism: Option<&str>, rayon_threads: Option<&str>) {
     let off =
         parallelism.is_some_and(|value| ["", "0", "f", "false", "n", "no", "off"].contains(&&*value.to_lowercase()));
-    if SWITCHED_OFF.load(Relaxed) != off {
+    let threads = rayon_threads.and_then(|value| value.parse().ok()).unwrap_or(0);
+    if (SWITCHED_OFF.load(Relaxed), RAYON_THREADS.load(Relaxed)) != (off, threads) {
         SWITCHED_OFF.store(off, Relaxed);
+        RAYON_THREADS.store(threads, Relaxed);
     }
 }
 
-/// How many threads a call may use. The standard library honours affinity and cgroup quotas.
+/// How many threads a call may use.
 pub fn limit() -> usize {
-    if SWITCHED_OFF.load(Relaxed) {
-        return 1;
+    // Helpers keep the cores that they started with.
+    let cores = || cores::usable(helpers::dismiss);
+    match (THREADS.get(), RAYON_THREADS.load(Relaxed)) {
+        _ if SWITCHED_OFF.load(Relaxed) => 1,
+        (0, 0) => cores().min(CEILING),
+        (asked, _) if cfg!(tokpool_without = "core_limit") => asked,
+        (0, asked) | (asked, _) => asked.min(cores()),
     }
-    let mut cores = CORES.load(Relaxed);
-    if cores == 0 {
-        cores = thread::available_parallelism().map_or(1, usize::from);
-        CORES.store(cores, Relaxed);
-    }
-    match THREADS.get() {
-        0 => cores,
-        cap => cap.min(cores),
-    }
-}
-
-/// A forked child may be given other cores.
-pub fn after_fork() {
-    helpers::forget();
-    CORES.store(0, Relaxed);
 }
 
 /// `work` of each index below `count`, in order, on as many threads as `effort` pays for. The caller
 /// works too, so the result is the same when no thread can be started.
 pub fn map<R: Send>(count: usize, effort: usize, work: impl Fn(usize) -> R + Sync) -> Vec<R> {
     let wanted = count.min(effort / effort::PER_THREAD);
-    let threads = if wanted > 1 { wanted.min(limit()) } else { 1 };
+    let most = if wanted > 1 { limit() } else { 1 };
+    let threads = wanted.min(most);
     if threads <= 1 {
         return (0..count).map(work).collect();
     }
@@ -65,7 +61,7 @@ pub fn map<R: Send>(count: usize, effort: usize, work: impl Fn(usize) -> R + Syn
         let runs = catch_unwind(AssertUnwindSafe(drain));
         drained.lock().expect("pushing does not panic").push(runs);
     };
-    helpers::share(&job, threads - 1, limit() - 1);
+    helpers::share(&job, threads - 1, most - 1);
     let drained = drained.into_inner().expect("pushing does not panic").into_iter();
     let mut runs = Vec::from_iter(drained.flat_map(|runs| runs.unwrap_or_else(|panic| resume_unwind(panic))));
     runs.sort_unstable_by_key(|&(start, _)| start);

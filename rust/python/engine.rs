@@ -124,7 +124,11 @@ impl Engine {
 
     pub fn batch(&self, py: Python, items: &[Item<Held>], options: Options) -> PyResult<Batch> {
         let (snapshot, items) = (&self.snapshot, inputs::borrow(py, items)?);
-        run(py, encode::effort(snapshot, &items, options.aligned), || encode::batch(snapshot, &items, options))
+        let mut effort = encode::effort(snapshot, &items, options.aligned);
+        if let ([_], Some(truncation), false) = (&items[..], &options.truncation, options.aligned || options.overflow) {
+            effort = effort::stopping_early(effort, truncation.max_length);
+        }
+        run(py, effort, || encode::batch(snapshot, &items, options))
     }
 
     pub fn texts(

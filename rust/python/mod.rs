@@ -93,7 +93,7 @@ mod _native {
 
     #[pyfunction]
     fn after_fork() {
-        parallel::after_fork();
+        parallel::helpers::forget();
     }
 
     /// Each item as a list of one or two sequences, refused where the engine would refuse it.

@@ -25,8 +25,9 @@ pub fn run<T: Send>(py: Python, effort: usize, work: impl FnOnce() -> Result<T> 
 pub fn read_environment(py: Python) -> PyResult<()> {
     static GETENV: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     exit::guard_thread();
-    let value = GETENV.import(py, "os", "getenv")?.call1((intern!(py, "TOKENIZERS_PARALLELISM"),))?;
-    parallel::follow_environment(value.extract().unwrap_or_default());
+    let get = |name| GETENV.import(py, "os", "getenv")?.call1((name,));
+    let (parallelism, threads) = (get(intern!(py, "TOKENIZERS_PARALLELISM"))?, get(intern!(py, "RAYON_NUM_THREADS"))?);
+    parallel::follow_environment(parallelism.extract().unwrap_or_default(), threads.extract().unwrap_or_default());
     Ok(())
 }
 

@@ -43,8 +43,10 @@ fn every_code_point_splits_as_in_the_crate() {
         let failed = sweep(context, |text| {
             let mut want = PreTokenizedString::from(text);
             oracle.pre_tokenizer.as_ref().unwrap().pre_tokenize(&mut want).unwrap();
-            let bytes =
-                |word: &str| if fast.words.alphabet == Alphabet::Bytes { unspell(word).unwrap() } else { word.into() };
+            let bytes = |word: &str| {
+                let mut bytes = Vec::new();
+                if fast.words.alphabet == Alphabet::Bytes && unspell(word, &mut bytes) { bytes } else { word.into() }
+            };
             let want = want.get_splits(OffsetReferential::Normalized, OffsetType::None);
             want.iter().map(|split| bytes(split.0)).eq(fast.words_of(text).into_iter().map(String::into_bytes))
         });

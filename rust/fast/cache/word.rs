@@ -49,6 +49,18 @@ pub struct WordCache {
     long: HugeSlice<LongEntry>,
 }
 
+/// Short words that are one token, in order of id.
+#[derive(Default)]
+pub struct Seeds(Vec<(Key<2>, u32)>);
+
+impl Seeds {
+    pub fn push(&mut self, word: &[u8], id: u32) {
+        if (1..16).contains(&word.len()) {
+            self.0.push((short_key(word, Span::new(0, word.len() as u32)), id));
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct CacheScratch {
     /// The ids of the words that were cached.
@@ -179,10 +191,12 @@ impl WordCache {
         size_of_val(&*self.short) + size_of_val(&*self.long)
     }
 
-    /// Stores words that are one token. Of those that compete for a slot, the later ones stay.
-    pub fn seed<'a>(&self, words: impl Iterator<Item = (&'a str, u32)>) {
-        for (word, id) in words.filter(|(word, _)| word.len() < 16) {
-            self.write(word.as_bytes(), Span::new(0, word.len() as u32), &[id]);
+    /// Of the words that compete for a slot, the earlier ones stay, since they are the more frequent.
+    pub fn seed(&self, Seeds(seeds): &Seeds) {
+        let bucket = |key| &self.short[place(&self.short, key)];
+        for seeds in seeds.rchunks(AHEAD) {
+            seeds.iter().for_each(|(key, _)| prefetch(bucket(key)));
+            seeds.iter().rev().for_each(|(key, id)| bucket(key).write(key, &[*id]));
         }
     }
 

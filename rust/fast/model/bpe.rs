@@ -10,11 +10,13 @@ use super::Computed;
 use super::joins::Joins;
 use super::merge::Lanes;
 use super::pairs::{NO_RANK, Pairs};
+use super::spellings::Spellings;
 use super::symbols::Symbols;
-use crate::bytes::{spell, unspell};
+use crate::bytes::spell;
 use crate::fast::Alphabet;
-use crate::fast::cache::word::{self as cache, WordCache};
+use crate::fast::cache::word::{self as cache, Seeds, WordCache};
 use crate::fast::split::{MARK, span};
+use crate::parallel::{self, effort};
 use crate::vocabulary::Vocabulary;
 
 pub struct Bpe {
@@ -51,8 +53,8 @@ impl BpeScratch {
 const WHOLE_ASCII: usize = 24;
 
 impl Bpe {
-    /// The model, and the words that are one token, in order of id. `None` unless each token stands for its own text.
-    pub fn new(vocabulary: &Vocabulary, alphabet: Alphabet) -> Option<(Self, Vec<(String, u32)>)> {
+    /// The model, and the words that are one token. `None` unless each token stands for its own text.
+    pub fn new(vocabulary: &Vocabulary, alphabet: Alphabet) -> Option<(Self, Seeds)> {
         let affixed = ["continuing_subword_prefix", "end_of_word_suffix"]
             .iter()
             .any(|affix| !vocabulary.string(affix).is_empty());
@@ -60,57 +62,59 @@ impl Bpe {
         if affixed || limit > 2 * vocabulary.size() + 1024 || limit.max(ranks) > NO_RANK as usize {
             return None;
         }
-        let text = |id: u32| match (vocabulary.token(id).unwrap_or_default(), alphabet) {
-            (token, Alphabet::Bytes) => unspell(token).unwrap_or_default(),
-            (token, Alphabet::Chars) => token.into(),
-        };
-        let bytes = Vec::from_iter((0..limit as u32).map(text));
-        let (symbols, complete) = Symbols::new(vocabulary, alphabet, &bytes)?;
+        let spellings = Spellings::new(vocabulary, alphabet);
+        let (symbols, complete) = Symbols::new(vocabulary, alphabet, &spellings)?;
         let stand_ins = HashSet::from_iter(symbols.stand_ins());
         if vocabulary.merges.iter().flatten().any(|id| stand_ins.contains(id)) {
             return None;
         }
-        let by_pair = HashMap::from_iter(vocabulary.merges.iter().copied().zip(0..));
-        let rank = |left: u32, right: u32| by_pair.get(&[left, right]).copied();
         let merges = Pairs::new(ranks.min(limit), ranks);
         let (joins, ignore_merges, unreached) = (Joins::new(), vocabulary.flag("ignore_merges"), HashMap::default());
         let mut bpe = Self { symbols, complete, merges, joins, ignore_merges, unreached };
-        let words = bpe.learn(bytes, rank);
-        Some((bpe, words))
+        let (reached, mut seeds) = (bpe.learn(vocabulary, &spellings), Seeds::default());
+        for (bytes, id) in spellings.iter() {
+            if reached[id as usize] {
+                seeds.push(bytes, id);
+            } else if ignore_merges && let Ok(word) = str::from_utf8(bytes) {
+                bpe.unreached.insert(word.into(), id);
+            }
+        }
+        Some((bpe, seeds))
     }
 
-    /// Keeps only the merges that can ever apply, and returns the words that are one token.
+    /// Keeps only the merges that can ever apply, and says of each token whether merging reaches it.
     ///
     /// Converted vocabularies list every way to split a token. But wherever a token is formed, it is
     /// formed as from its own text alone, so only the last merge of that run is ever used.
-    fn learn(&mut self, mut bytes: Vec<Vec<u8>>, rank: impl Fn(u32, u32) -> Option<u32>) -> Vec<(String, u32)> {
-        let mut by_length = Vec::from_iter((0..bytes.len()).filter(|&id| !bytes[id].is_empty()));
-        by_length.sort_by_key(|&id| bytes[id].len());
-        let (mut runs, mut lanes, mut reached) = (Computed::default(), Lanes::default(), vec![false; bytes.len()]);
+    fn learn(&mut self, vocabulary: &Vocabulary, spellings: &Spellings) -> Vec<bool> {
+        let ranks = HashMap::from_iter(vocabulary.merges.iter().copied().zip(0..));
+        let mut by_length = Vec::from_iter(spellings.iter());
+        by_length.sort_by_key(|(bytes, _)| bytes.len());
+        let mut reached = vec![false; vocabulary.id_limit()];
         // Tokens of one length do not depend on each other.
-        for ids in by_length.chunk_by(|&a, &b| bytes[a].len() == bytes[b].len()) {
-            runs.clear();
-            self.merge(ids.iter().map(|&id| &bytes[id][..]), &mut lanes, &mut runs);
-            for (&id, (run, _)) in ids.iter().zip(runs.iter()) {
-                reached[id] = run == [id as u32];
-                if let &[left, right] = run
-                    && bytes[left as usize].iter().chain(&bytes[right as usize]).eq(&bytes[id])
-                    && let Some(rank) = rank(left, right)
+        for tokens in by_length.chunk_by(|a, b| a.0.len() == b.0.len()) {
+            let groups = Vec::from_iter(tokens.chunks(512));
+            let merged = parallel::map(groups.len(), effort::loading(tokens.len() * tokens[0].0.len()), |group| {
+                let mut runs = Computed::default();
+                self.merge(groups[group].iter().map(|&(bytes, _)| bytes), &mut Lanes::default(), &mut runs);
+                let rank = |(run, _): (&[u32], _)| ranks.get(run).copied();
+                (Vec::from_iter(runs.iter().map(rank)), runs)
+            });
+            let merged = merged.iter().flat_map(|(ranks, runs)| ranks.iter().zip(runs.iter()));
+            for (&(bytes, id), (rank, (run, _))) in tokens.iter().zip(merged) {
+                reached[id as usize] = run == [id];
+                // The two are shorter than the token where a byte without a symbol was dropped.
+                if let (&Some(rank), &[left, right]) = (rank, run)
+                    && spellings.of(left).len() + spellings.of(right).len() == bytes.len()
                 {
-                    self.merges.insert(left, right, rank, id as u32);
-                    self.joins.insert(&bytes[left as usize], &bytes[right as usize]);
-                    reached[id] = true;
+                    self.merges.insert(left, right, rank, id);
+                    self.joins.insert(spellings.of(left), spellings.of(right));
+                    reached[id as usize] = true;
                 }
             }
         }
         self.merges.finish();
-        let words = bytes.drain(..).zip(0..).filter_map(|(bytes, id)| Some((String::from_utf8(bytes).ok()?, id)));
-        let (words, unreached): (Vec<_>, _) =
-            words.filter(|(word, _)| !word.is_empty()).partition(|&(_, id)| reached[id as usize]);
-        if self.ignore_merges {
-            self.unreached.extend(unreached);
-        }
-        words
+        reached
     }
 
     pub fn is_byte_level(&self) -> bool {

@@ -6,6 +6,7 @@ mod joins;
 mod long;
 mod merge;
 mod pairs;
+mod spellings;
 mod symbols;
 mod trie;
 mod unigram;
@@ -17,10 +18,12 @@ use std::sync::Arc;
 use bitcannon::Span;
 use tokenizers::{Model as _, ModelWrapper};
 
-use super::cache::word::WordCache;
+use super::cache::word::{Seeds, WordCache};
+use super::split::MARK;
 use super::{Alphabet, Verdict};
 use crate::error::Error;
 use crate::memory;
+use crate::parallel::{self, effort};
 use crate::vocabulary::{Kind, Vocabulary};
 use affixed::AffixedBpe;
 use bpe::Bpe;
@@ -82,14 +85,14 @@ impl ModelScratch {
 }
 
 impl Model {
-    /// The model, and the words known to be one token, in order of id.
-    pub fn new(vocabulary: &Arc<Vocabulary>, alphabet: Alphabet) -> Verdict<(Self, Vec<(String, u32)>)> {
+    /// The model, and the words known to be one token.
+    pub fn new(vocabulary: &Arc<Vocabulary>, alphabet: Alphabet) -> Verdict<(Self, Seeds)> {
         if vocabulary.settings["dropout"].as_f64().is_some_and(|dropout| dropout > 0.0) {
             return Err("BPE has dropout".into());
         }
         let own = match vocabulary.kind {
             Kind::Bpe => match Bpe::new(vocabulary, alphabet) {
-                Some((bpe, words)) => return Ok((Self::Bpe(Box::new(bpe)), words)),
+                Some((bpe, seeds)) => return Ok((Self::Bpe(Box::new(bpe)), seeds)),
                 None => AffixedBpe::new(vocabulary).map(Self::AffixedBpe),
             },
             Kind::WordPiece => WordPiece::new(vocabulary).map(Self::WordPiece),
@@ -101,7 +104,32 @@ impl Model {
             Some(model) => model,
             None => Self::Crate(Box::new(vocabulary.to_model().map_err(|error| error.to_string())?)),
         };
-        Ok((model, Vec::new()))
+        let seeds = model.seeds(vocabulary);
+        Ok((model, seeds))
+    }
+
+    /// Tries the tokens that can start a word. BPE finds its own as it loads.
+    fn seeds(&self, vocabulary: &Vocabulary) -> Seeds {
+        let tokens = Vec::from_iter(vocabulary.iter().filter(|(token, _)| match self {
+            Self::WordPiece(_) => !token.starts_with(vocabulary.string("continuing_subword_prefix")),
+            Self::Unigram(_) => token.starts_with(MARK),
+            _ => false,
+        }));
+        let (groups, mut seeds) = (Vec::from_iter(tokens.chunks(1024)), Seeds::default());
+        let whole = parallel::map(groups.len(), effort::loading(tokens.len()), |group| {
+            let (mut lattice, mut ids) = (Vec::new(), Vec::new());
+            Vec::from_iter(groups[group].iter().filter(|&&(token, id)| {
+                ids.clear();
+                match self {
+                    Self::WordPiece(wordpiece) => wordpiece.encode(token, &mut ids),
+                    Self::Unigram(unigram) => unigram.encode(token, &mut lattice, &mut ids),
+                    _ => {}
+                }
+                ids == [id]
+            }))
+        });
+        whole.into_iter().flatten().for_each(|(token, id)| seeds.push(token.as_bytes(), *id));
+        seeds
     }
 
     pub fn name(&self) -> &'static str {

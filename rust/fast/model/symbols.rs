@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::spellings::Spellings;
 use crate::fast::Alphabet;
 use crate::vocabulary::Vocabulary;
 
@@ -25,11 +26,11 @@ pub enum Otherwise {
 impl Symbols {
     /// The symbols, and whether all text has its own. `None` unless a missing byte is simply dropped, and a
     /// missing character becomes either fallback bytes or the unknown token.
-    pub fn new(vocabulary: &Vocabulary, alphabet: Alphabet, bytes: &[Vec<u8>]) -> Option<(Self, bool)> {
+    pub fn new(vocabulary: &Vocabulary, alphabet: Alphabet, spellings: &Spellings) -> Option<(Self, bool)> {
         let mut in_utf8 = (0..=0xf4u8).filter(|byte| !matches!(byte, 0xc0 | 0xc1));
         if alphabet == Alphabet::Bytes {
             let mut ids = Box::new([None; 256]);
-            for (token, id) in bytes.iter().zip(0..).filter(|(token, _)| token.len() == 1) {
+            for (token, id) in spellings.iter().filter(|(token, _)| token.len() == 1) {
                 ids[usize::from(token[0])] = Some(id);
             }
             let complete = in_utf8.all(|byte| ids[usize::from(byte)].is_some());
