@@ -69,3 +69,15 @@ pub fn places_of(byte: u8, text: &[u8]) -> impl Iterator<Item = usize> {
         place
     })
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_place_of_a_byte_is_found_at_any_length() {
+        let mut random = fastrand::Rng::with_seed(0);
+        for len in 0..300 {
+            let text = Vec::from_iter((0..len).map(|_| [0, b' ', !b' ', b'a'][random.usize(..4)]));
+            assert!(super::places_of(b' ', &text).eq(memchr::memchr_iter(b' ', &text)));
+        }
+    }
+}

@@ -102,10 +102,12 @@ impl Vocabulary {
         let ModelJson { r#type, vocab, merges, settings } = serde_json::from_str(json)?;
         let mut vocabulary = Self::of(r#type, settings.into(), vocab.scores, &vocab.tokens);
         let ids = |[left, right]: &[Spelled; 2]| Some([vocabulary.id(&left.0)?, vocabulary.id(&right.0)?]);
-        let merges = parallel::map(merges.len(), effort::loading(merges.len()), |rank| ids(&merges[rank]));
+        let groups = Vec::from_iter(merges.chunks(4096));
+        let found = parallel::map(groups.len(), effort::loading(merges.len()), |group| {
+            groups[group].iter().map(ids).collect::<Option<Vec<_>>>()
+        });
         let unknown = || Error::Value("a merge is of tokens that the vocabulary lacks".into());
-        vocabulary.merges = merges.into_iter().collect::<Option<_>>().ok_or_else(unknown)?;
-        vocabulary.merges.shrink_to_fit();
+        vocabulary.merges = found.into_iter().collect::<Option<Vec<_>>>().ok_or_else(unknown)?.concat();
         Ok(vocabulary)
     }
 

@@ -32,7 +32,7 @@ def run(tmp_path_factory):
     zoo.pair("qwen")[1].save_pretrained(folder)
 
     def run(code, **env):
-        env = {k: v for k, v in os.environ.items() if k != "TOKENIZERS_PARALLELISM"} | env
+        env = {k: v for k, v in os.environ.items() if k not in ("TOKENIZERS_PARALLELISM", "RAYON_NUM_THREADS")} | env
         command = [sys.executable, "-c", START + code, str(folder)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=200, env=env)
         assert (done.returncode, done.stderr) == (0, "")
@@ -147,6 +147,28 @@ tokpool.configure(threads=1)
 print(off, on, helped(), tokpool.info(tok)["batch_threads"], tok(texts)["input_ids"] == want)
 """
     assert run(HELPERS + code) == "(0, 1) True 0 1 True"
+
+
+@posix
+@several_cores
+def test_the_threads_follow_affinity_and_rayons_variable(run):
+    code = """
+def threads():
+    return tokpool.info(tok)["batch_threads"], helped() > 0
+
+cores, seen = sorted(os.sched_getaffinity(0)), []
+for usable in (cores[:1], cores[:2]):
+    os.sched_setaffinity(0, usable)
+    seen.append(threads())
+for value in ("1", "64", "0", "many"):
+    os.environ["RAYON_NUM_THREADS"] = value
+    seen.append(threads())
+os.environ["RAYON_NUM_THREADS"] = "1"
+tokpool.configure(threads=2)
+print([*seen, threads()])
+"""
+    one, two = (1, False), (2, True)
+    assert run(HELPERS + code) == str([one, two, one, two, two, two, two])
 
 
 def test_the_environment_may_change_during_calls(run):

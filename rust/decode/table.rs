@@ -25,6 +25,22 @@ struct Cells {
     long: Vec<Vec<u8>>,
 }
 
+impl Cells {
+    fn set(&mut self, id: u32, fragment: Fragment) {
+        let (bytes, marker) = match fragment {
+            Fragment::Fallback(byte) => (vec![byte], Some(FALLBACK)),
+            Fragment::Bytes(bytes) if bytes.len() < 16 => (bytes, None),
+            Fragment::Bytes(bytes) => {
+                self.long.push(bytes);
+                ((self.long.len() as u32 - 1).to_le_bytes().into(), Some(LONG))
+            }
+        };
+        let cell = &mut self.cells[id as usize];
+        cell[..bytes.len()].copy_from_slice(&bytes);
+        cell[15] = marker.unwrap_or(bytes.len() as u8);
+    }
+}
+
 pub enum Stored<'a> {
     Short(&'a Cell, usize),
     Long(&'a [u8]),
@@ -61,19 +77,11 @@ impl Table {
         let vocabulary = &lexicon.vocabulary;
         let mut model = Cells { cells: HugeSlice::zeroed(vocabulary.id_limit()), long: Vec::new() };
         model.cells.iter_mut().for_each(|cell| cell[15] = MISSING);
-        let fragments = rules.later(vocabulary.iter().map(|(token, _)| token.to_owned()))?;
-        for (fragment, (_, id)) in fragments.zip(vocabulary.iter()) {
-            let (bytes, marker) = match fragment {
-                Fragment::Fallback(byte) => (vec![byte], Some(FALLBACK)),
-                Fragment::Bytes(bytes) if bytes.len() < 16 => (bytes, None),
-                Fragment::Bytes(bytes) => {
-                    model.long.push(bytes);
-                    ((model.long.len() as u32 - 1).to_le_bytes().into(), Some(LONG))
-                }
-            };
-            let cell = &mut model.cells[id as usize];
-            cell[..bytes.len()].copy_from_slice(&bytes);
-            cell[15] = marker.unwrap_or(bytes.len() as u8);
+        let tokens = Vec::from_iter(vocabulary.iter());
+        // A few at a time, so that the allocator can reuse the strings that the decoder makes.
+        for tokens in tokens.chunks(64) {
+            let fragments = rules.later(tokens.iter().map(|&(token, _)| token.to_owned()))?;
+            fragments.zip(tokens).for_each(|(fragment, &(_, id))| model.set(id, fragment));
         }
         let (rules, model) = (Arc::new(rules), Arc::new(model));
         Self { rules, lexicon: lexicon.clone(), model, listed: HashMap::default(), shadowed: Vec::new() }

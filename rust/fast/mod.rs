@@ -142,6 +142,8 @@ impl Encoder {
     /// Appends the ids of `text`.
     #[inline]
     pub fn encode(&self, text: Text, split_special_tokens: bool, ids: &mut Vec<u32>) -> Result<()> {
+        // A chat's ids come turn by turn, and would be copied each time that they outgrew their room.
+        memory::reserve(ids, text.len() / 3 + 16);
         self.encode_part(text, Place::Start, split_special_tokens, ids)
     }
 

@@ -15,8 +15,8 @@ use super::cores;
 
 /// Long enough to serve a run of batches, and short enough that a process at rest has no thread of ours.
 const LINGER: Duration = Duration::from_millis(20);
-/// How long a caller polls for its helper to finish before it sleeps. Being woken takes about as long.
-const POLL: Duration = Duration::from_micros(60);
+/// How long a thread polls before it sleeps. Being woken takes about as long.
+const POLL: Duration = Duration::from_micros(100);
 
 type Job<'a> = &'a (dyn Fn() + Sync);
 
@@ -77,11 +77,7 @@ struct Claim<'a>(&'a Helper);
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        let (since, running) = (Instant::now(), |state: &State| matches!(state, State::Running));
-        while running(&lock(&self.0.state)) && since.elapsed() < POLL {
-            thread::yield_now();
-        }
-        let mut state = self.0.wait(Duration::MAX, |state| !running(state));
+        let mut state = self.0.wait(Duration::MAX, |state| !matches!(state, State::Running));
         if let State::Offered(_) = *state {
             *state = State::Idle;
         }
@@ -110,6 +106,10 @@ impl Helper {
 
     /// The state once it is `ready`, or when `timeout` has passed.
     fn wait(&self, timeout: Duration, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+        let since = Instant::now();
+        while !ready(&lock(&self.state)) && since.elapsed() < POLL {
+            thread::yield_now();
+        }
         let waited = self.changed.wait_timeout_while(lock(&self.state), timeout, |state| !ready(state));
         waited.unwrap_or_else(|poisoned| poisoned.into_inner()).0
     }

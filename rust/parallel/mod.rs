@@ -31,14 +31,17 @@ pub fn follow_environment(parallelism: Option<&str>, rayon_threads: Option<&str>
 
 /// How many threads a call may use.
 pub fn limit() -> usize {
-    // Helpers keep the cores that they started with.
-    let cores = || cores::usable(helpers::dismiss);
-    match (THREADS.get(), RAYON_THREADS.load(Relaxed)) {
-        _ if SWITCHED_OFF.load(Relaxed) => 1,
-        (0, 0) => cores().min(CEILING),
-        (asked, _) if cfg!(tokpool_without = "core_limit") => asked,
-        (0, asked) | (asked, _) => asked.min(cores()),
+    if SWITCHED_OFF.load(Relaxed) {
+        return 1;
     }
+    // Helpers keep the cores that they started with.
+    allowed([THREADS.get(), RAYON_THREADS.load(Relaxed)], cores::usable(helpers::dismiss))
+}
+
+/// The first of `asked` that is not zero counts.
+fn allowed(asked: [usize; 2], cores: usize) -> usize {
+    let asked = asked.into_iter().find(|&threads| threads > 0).unwrap_or(CEILING);
+    if cfg!(tokpool_without = "core_limit") { asked } else { asked.min(cores) }
 }
 
 /// `work` of each index below `count`, in order, on as many threads as `effort` pays for. The caller
@@ -66,4 +69,15 @@ pub fn map<R: Send>(count: usize, effort: usize, work: impl Fn(usize) -> R + Syn
     let mut runs = Vec::from_iter(drained.flat_map(|runs| runs.unwrap_or_else(|panic| resume_unwind(panic))));
     runs.sort_unstable_by_key(|&(start, _)| start);
     runs.into_iter().flat_map(|(_, results)| results).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_setting_lifts_the_ceiling_and_none_exceeds_the_cores() {
+        let on_128_cores = [[0, 0], [0, 32], [64, 32], [500, 0]].map(|asked| allowed(asked, 128));
+        assert_eq!(on_128_cores, [CEILING, 32, 64, 128]);
+    }
 }

@@ -1,8 +1,9 @@
 //! Texts and ids out of Python objects, with errors that say which one is wrong.
 
-use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
+use pyo3::sync::critical_section::with_critical_section;
 use pyo3::types::{PyBytes, PyDict, PyInt, PyList, PyString, PyTuple, string::PyStringData};
+use pyo3::{IntoPyObjectExt, ffi};
 use tokenizers::{Encoding, PaddingDirection, TruncationDirection, TruncationStrategy};
 
 use super::work;
@@ -180,8 +181,7 @@ fn ids_by(object: &Bound<PyAny>, id: impl Fn(&Bound<PyAny>) -> Result<u32>) -> R
             memory::reserve(&mut ids, list.len());
             Ok(())
         })?;
-        // Plain ints get a loop of their own, which has no errors to describe.
-        ids.extend(list.iter().map_while(|id| id.cast_exact::<PyInt>().ok()?.extract::<u32>().ok()));
+        plain_ids(list, &mut ids);
         list.iter().skip(ids.len()).try_for_each(|id| push(&mut ids, id))
     } else if object.is_instance_of::<PyString>()
         || object.is_instance_of::<PyDict>()
@@ -195,6 +195,22 @@ fn ids_by(object: &Bound<PyAny>, id: impl Fn(&Bound<PyAny>) -> Result<u32>) -> R
             .try_for_each(|id| push(&mut ids, id.map_err(|_| unusable())?))
     }?;
     Ok(ids)
+}
+
+/// Appends the ids up to the first that is not a plain int in range. PyO3's iterator, which takes a reference
+/// to each, makes decoding a quarter slower.
+#[inline]
+fn plain_ids(list: &Bound<PyList>, ids: &mut Vec<u32>) {
+    with_critical_section(list, || {
+        // SAFETY: nothing in here runs Python code or lets go of the list, so it keeps its length and its items.
+        // Reading an exact int cannot fail but by overflow, which gives -1 and sets no exception.
+        let id = |index| unsafe {
+            let item = ffi::PyList_GET_ITEM(list.as_ptr(), index as isize);
+            let value = (ffi::PyLong_CheckExact(item) != 0).then(|| ffi::PyLong_AsLongAndOverflow(item, &mut 0))?;
+            u32::try_from(value).ok()
+        };
+        ids.extend((0..list.len()).map_while(id));
+    });
 }
 
 #[inline]
