@@ -1,5 +1,7 @@
 """What the benchmarks share."""
 
+import ctypes
+import gc
 import os
 import sysconfig
 import time
@@ -38,6 +40,15 @@ def seconds(call: Callable[..., object], *args: Any, **kwargs: Any) -> float:
     start = time.perf_counter()
     call(*args, **kwargs)
     return time.perf_counter() - start
+
+
+def memory_mb() -> float:
+    import psutil  # not at the top, since a peer's own interpreter may lack it
+
+    gc.collect()
+    # Otherwise, heap that an earlier step freed would hide the next one's cost.
+    getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)(0)
+    return float(psutil.Process().memory_info().rss / 2**20)
 
 
 def percentile(values: Iterable[float], share: float) -> float:

@@ -2,23 +2,13 @@
 
 import argparse
 import copy
-import ctypes
-import gc
 import random
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import common
-import psutil
 import tokpool
-
-
-def memory_mb() -> float:
-    gc.collect()
-    # Otherwise, heap that an earlier step freed would hide the next one's cost.
-    getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)(0)
-    return float(psutil.Process().memory_info().rss / 2**20)
 
 
 def two_threads(tok: Any, make_texts: Callable[[], list[str]]) -> str:
@@ -37,13 +27,14 @@ def two_threads(tok: Any, make_texts: Callable[[], list[str]]) -> str:
 
 def rows(model: str) -> Iterator[tuple[str, str]]:
     plain, kept = common.load_plain(model), list[Any]()
-    before = memory_mb()
+    loading = common.seconds(common.load_plain, model)
+    before = common.memory_mb()
     took = common.seconds(lambda: kept.append(tokpool.wrap(plain)))
     tok, body, rng = kept[0], common.text(), random.Random(0)
-    yield "Wrapping a loaded tokenizer", f"{took:.2f} s, {memory_mb() - before:.0f} MB"
-    before = memory_mb()
+    yield "Wrapping a loaded tokenizer", f"{took:.2f} s on top of {loading:.2f} s, {common.memory_mb() - before:.0f} MB"
+    before = common.memory_mb()
     took = common.seconds(lambda: kept.extend(copy.deepcopy(tok) for _ in range(8)))
-    yield "Eight deep copies", f"{took * 1e3:.0f} ms, {memory_mb() - before:.0f} MB"
+    yield "Eight deep copies", f"{took * 1e3:.0f} ms, {common.memory_mb() - before:.0f} MB"
     yield "Adding one token", f"{min(common.seconds(kept[1].add_tokens, [f'<{i}>']) for i in range(9)) * 1e3:.1f} ms"
     compared = min(common.seconds(lambda: tok.backend_tokenizer and tok.encode("a")) for _ in range(20))
     yield "The call after `backend_tokenizer` is read", f"{compared * 1e6:.0f} µs more"

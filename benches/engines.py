@@ -107,12 +107,29 @@ def fastokens(spec: dict[str, Any]) -> Calls:
     }
 
 
+def snaptokens(spec: dict[str, Any]) -> Calls:
+    tok = importlib.import_module("snaptokens").Tokenizer.from_file(spec["file"])
+    return {
+        "encode": lambda text: tok.encode(text, add_special_tokens=True).ids,
+        "decode": lambda ids: tok.decode(ids, skip_special_tokens=False),
+    }
+
+
+def nanotoken(spec: dict[str, Any]) -> Calls:
+    tok = importlib.import_module("nanotoken").Tokenizer(spec["file"])
+    return {
+        "encode": lambda text: tok.encode(text).tolist(),
+        "batch": lambda texts: tok.encode_batch_padded(texts, max_length=128)["input_ids"],
+    }
+
+
 def tokie(spec: dict[str, Any]) -> Calls:
     tok = importlib.import_module("tokie").Tokenizer.from_json(spec["file"])
     return {"encode": lambda text: tok.encode(text).ids, "decode": tok.decode}
 
 
-ENGINES = {engine.__name__: engine for engine in (tokpool, transformers, tokenizers1, gigatoken, fastokens, tokie)}
+PEERS = {engine.__name__: engine for engine in (tokenizers1, gigatoken, fastokens, snaptokens, nanotoken, tokie)}
+ENGINES = {"tokpool": tokpool, "transformers": transformers} | PEERS
 
 
 def answer(calls: Calls, name: str, inputs: list[Any], pool: ThreadPoolExecutor) -> list[Any]:

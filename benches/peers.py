@@ -1,4 +1,4 @@
-"""tokpool beside transformers and whichever of tokenizers 1.0, gigatoken, fastokens and tokie are installed.
+"""tokpool beside transformers and whichever of the peers in `engines.py` are installed.
 
 Each library has its own process, and they take turns. Every round has text that none has seen. A
 figure is the median round in microseconds a call. Results that differ from transformers' are marked
@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import common
-from engines import ENGINES
+from engines import ENGINES, PEERS
 from tqdm import tqdm
 
 WARM_UP, ROUNDS = 3, 10
@@ -71,8 +71,9 @@ def measure(call: str, inputs: list[list[Any]], spec: dict[str, Any], v1_python:
                 times[name].append(seconds / len(part) * 1e6)
                 wrong |= {name} if digest != answers["transformers"][1] else set()
     us = {name: statistics.median(each[WARM_UP:]) for name, each in times.items() if len(each) == ROUNDS}
-    best = min(value for name, value in us.items() if name != "tokpool" and name not in wrong)
-    return {"us": us, "wrong": sorted(wrong), "vs_best": best / us["tokpool"]}
+    best = min((us.keys() & PEERS.keys()) - wrong, key=us.__getitem__, default=None)
+    ratios = {"vs_transformers": us["transformers"] / us["tokpool"], "vs_best": best and us[best] / us["tokpool"]}
+    return {"us": us, "wrong": sorted(wrong), "best": best, **ratios}
 
 
 def main() -> int:
@@ -103,10 +104,11 @@ def main() -> int:
     def shown(row: dict[str, Any], name: str) -> str:
         return f"{row['us'][name]:,.1f}{'*' * (name in row['wrong'])}" if name in row["us"] else "-"
 
-    cells = (
-        [r["model"], r["load"], r["text"], *(shown(r, name) for name in ENGINES), f"{r['vs_best']:.2f}"] for r in rows
-    )
-    common.print_table(["Model", "Load", "Text", *ENGINES, "× best peer"], cells)
+    def ratios(row: dict[str, Any]) -> list[str]:
+        return [f"{row['vs_transformers']:,.0f}", f"{row['vs_best']:.2f}" if row["best"] else "-"]
+
+    cells = ([r["model"], r["load"], r["text"], *(shown(r, name) for name in ENGINES), *ratios(r)] for r in rows)
+    common.print_table(["Model", "Load", "Text", *ENGINES, "× transformers", "× best peer"], cells)
     return any("tokpool" in row["wrong"] for row in rows)
 
 

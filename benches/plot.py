@@ -3,9 +3,7 @@
 import argparse
 import json
 import statistics
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import matplotlib.pyplot as plt
 
@@ -18,20 +16,24 @@ def main() -> None:
     args = parser.parse_args()
     rows = json.loads(args.figures.read_text())
     loads = list(dict.fromkeys(row["load"] for row in rows))
-    bars: dict[str, tuple[str, Callable[[Any], float]]] = {
-        "transformers": ("#b8b8b8", lambda row: row["us"]["transformers"]),
-        "best exact peer": ("#e3a03c", lambda row: row["us"]["tokpool"] * row["vs_best"]),
-        "tokpool": ("#1f6fb2", lambda row: row["us"]["tokpool"]),
-    }
-    figure, axes = plt.subplots(figsize=(10, 3.8), layout="constrained")
-    for index, (name, (colour, microseconds)) in enumerate(bars.items()):
-        means = [statistics.geometric_mean(microseconds(row) for row in rows if row["load"] == load) for load in loads]
-        drawn = axes.bar([at + (index - 1) * 0.29 for at in range(len(loads))], means, 0.27, label=name, color=colour)
-        axes.bar_label(drawn, [f"{mean:,.{int(mean < 10)}f}" for mean in means], fontsize=6.3)
-    axes.set(yscale="log", ylim=(1, None), ylabel="µs a call (lower is better)", title=args.title)
-    axes.set_xticks(range(len(loads)), loads)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    figure, panels = plt.subplots(1, 2, figsize=(10, 3.8), sharey=True, layout="constrained")
+    for axes, key, name in zip(
+        panels, ("vs_transformers", "vs_best"), ("transformers", "the best exact peer"), strict=True
+    ):
+        ratios = [[row[key] for row in rows if row["load"] == load and row[key]] for load in loads]
+        means = [statistics.geometric_mean(each) if each else 1 for each in ratios]
+        # A bar starts at equal speed, so that one that is slower points left.
+        bars = axes.barh(loads, [mean - 1 for mean in means], left=1, color="#1f6fb2")
+        labels = [f"{mean:,.{int(mean < 10)}f}×" for mean in means]
+        axes.bar_label(
+            bars, [label if each else "no peer has it" for label, each in zip(labels, ratios, strict=True)], padding=3
+        )
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.set(xscale="log", xlim=(0.8, 2 * max(means)), xlabel=f"Times as fast as {name}")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.spines[["top", "right", "left"]].set_visible(False)
+    panels[0].invert_yaxis()
+    figure.suptitle(args.title)
     figure.savefig(args.picture, dpi=110)
 
 

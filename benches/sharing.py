@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import common
-import psutil
 import tokpool
 from tqdm import tqdm
 
@@ -51,7 +50,7 @@ def start(way: str, model: str, threads: int) -> Encode:
 def measure(way: str, model: str, threads: int, calls: list[tuple[str, bool, list[int]]]) -> list[object]:
     from transformers import AutoTokenizer, PreTrainedTokenizerFast  # noqa: F401  (not part of the start-up)
 
-    memory, began = psutil.Process().memory_info().rss, time.perf_counter()
+    memory, began = common.memory_mb(), time.perf_counter()
     call = start(way, model, threads)
     start_up = time.perf_counter() - began
 
@@ -72,7 +71,7 @@ def measure(way: str, model: str, threads: int, calls: list[tuple[str, bool, lis
         times, outcomes = zip(
             *(result for results in pool.map(lane, range(threads)) for result in results), strict=True
         )
-    wall, grown = time.perf_counter() - began, (psutil.Process().memory_info().rss - memory) >> 20
+    wall, grown = time.perf_counter() - began, round(common.memory_mb() - memory)
     latency = statistics.fmean(times), statistics.median(times), common.percentile(times, 0.99)
     return [
         threads,

@@ -15,6 +15,7 @@ import common
 
 # Each trick, with the load that it is there for.
 TRICKS = {"ints": "prompt", "huge_pages": "prompt", "affinity": "batch after a pause"}
+TRICKS["core_limit"] = "large batches with threads=64"
 
 
 def measure(text: str | None) -> dict[str, float]:
@@ -26,7 +27,10 @@ def measure(text: str | None) -> dict[str, float]:
     for start in range(0, 64 * 40, 64):
         time.sleep(0.03)  # the helper thread ends
         batches.append(common.seconds(tok, sentences[start : start + 64], padding=True, return_tensors="np"))
-    return {"prompt": statistics.median(rounds[2:]), "batch after a pause": statistics.median(batches)}
+    tokpool.configure(threads=64)
+    large = [common.seconds(tok, sentences[:2000], padding=True, return_tensors="np") for _ in range(30)]
+    times = {"prompt": rounds[2:], "batch after a pause": batches, "large batches with threads=64": large}
+    return {load: statistics.median(each) for load, each in times.items()}
 
 
 def build(without: str | None, folder: Path) -> Path:
