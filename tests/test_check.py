@@ -7,18 +7,18 @@ import sys
 
 import pytest
 import tokpool
+import transformers
 import zoo
-from tokpool._cli import cli, prompts, run
+from tokpool._cli import cli, report
 
-LINES = ["Où est la gare?", "  indented\u2028line ", "语言"]
-RECORDS = [{"text": LINES[0]}, {"prompt": LINES[1], "id": 7}, {"messages": [{"role": "user", "content": LINES[2]}]}]
 pytestmark = pytest.mark.slow
-JSONL = [json.dumps(record, ensure_ascii=False) for record in RECORDS]
+CHAT = [{"role": "user", "content": "语言"}]
+TOOLS = [{"type": "function", "function": {"name": "find"}}]
 
 
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
-    monkeypatch.setattr(run, "RACE_SECONDS", 0.1)
+    monkeypatch.setattr(report, "RACE_SECONDS", 0.1)
 
 
 @pytest.fixture(scope="module")
@@ -28,45 +28,43 @@ def folder(tmp_path_factory):
     return str(folder)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
-@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\n \n\n"])
-def test_files_as_people_save_them(encoding, end, tmp_path):
-    for name, lines, want in [("a.txt", LINES, LINES), ("a", JSONL, [*LINES[:2], RECORDS[2]["messages"]])]:
-        (tmp_path / name).write_bytes((end + end.join(lines) + end).encode(encoding))
-        assert prompts.read(tmp_path / name) == want
+@pytest.fixture
+def check(tmp_path, capsys):
+    def check(model, records):
+        (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+        status, output = cli.main(["check", model, "--json", "--file", str(tmp_path / "a.jsonl")]), capsys.readouterr()
+        return status, json.loads(output.out), output.err
+
+    return check
 
 
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        (b'{"text": "a"}\n\n{"text": "b",}', "line 3: not JSON"),
-        (b'{"text": "a"}\n{"body": "b"}', 'line 2: expected an object with "text"'),
-        (b'{"text": 5}', 'line 1: "text" must be a string, not int'),
-        (b'{"messages": ["hi"]}', 'line 1: "messages" must be a list of objects'),
-        (b'{"text": "\\ud83e"}', "line 1: .* surrogate"),
-        (b'{"text": "a"}\r\n{"text": "caf\xe9"}', "line 2: byte 0xE9 is not valid UTF-8"),
-        pytest.param(b"[" * 200_000, "line 1: .* too deep", id="deep"),
-        (b"\n \n", "no prompts"),
-    ],
-)
-def test_a_bad_file_gets_the_line_and_the_cause(data, message, tmp_path):
-    (tmp_path / "a.jsonl").write_bytes(data)
-    with pytest.raises(prompts.FileError, match=message):
-        prompts.read(tmp_path / "a.jsonl")
+def test_a_real_model_with_the_users_prompts(check):
+    records = [{"text": "Où?"}, {"messages": CHAT, "tools": TOOLS}, {"messages": CHAT, "tools": 42}]
+    status, found, errors = check(zoo.HUB["smollm2"], records)
+    assert (status, found["path"], found["differences"], errors) == (0, "fast", 0, "")
+    assert [found[f"file_prompts{which}"] for which in ("", "_compared", "_raised")] == [3, 2, 1]
+    assert (found["first_raised"].split(":")[0], found["timed_kind"]) == ("TypeError", "chat or text")
+    assert found["versions"]["transformers"] == transformers.__version__
+    assert found["tokpool"]["wrong_results"] == 0 < found["tokpool"]["concurrent_calls"]
 
 
-def test_the_text_parts_of_a_message_are_compared():
-    parts = [{"type": "image_url"}, {"type": "text", "text": "What is it?"}]
-    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": parts}, {"role": "assistant"}]
-    assert run._as_text(chat) == "Be brief.\nWhat is it?"
+def test_it_is_not_ok_if_no_prompt_could_be_compared(folder, check):
+    status, found, errors = check(folder, [{"messages": CHAT, "chat_template": "{{ raise_exception('no ferry') }}"}])
+    assert (status, found["ok"], found["file_prompts_raised"], found["timed_on"]) == (2, False, 1, "built-in")
+    assert errors == "tokpool: none of your 1 prompts could be compared: TemplateError: no ferry\n"
 
 
-def test_a_real_model_with_the_users_prompts(tmp_path, capsys):
-    (tmp_path / "a.jsonl").write_text("\n".join(JSONL), "utf-8")
-    assert cli.main(["check", zoo.HUB["smollm2"], "--json", "--file", str(tmp_path / "a.jsonl")]) == 0
-    report = json.loads(capsys.readouterr().out)
-    assert (report["path"], report["differences"], report["file_prompts_compared"]) == ("fast", 0, 3)
-    assert report["tokpool"]["wrong_results"] == 0 < report["tokpool"]["concurrent_calls"]
+def test_a_difference_that_only_a_requests_options_show_is_found(folder, check, monkeypatch):
+    def faulty(plain, strict, wrap=tokpool.wrap):
+        plain.chat_template, tok = "{{ messages[0].content }}{{ tools }}{{ mood }}", wrap(plain)
+        tok.chat_template = "{{ messages[0].content }}{{ tools }}{{ mood if not tools }}"
+        return tok
+
+    monkeypatch.setattr(tokpool, "wrap", faulty)
+    status, found, _ = check(folder, [{"messages": CHAT, "tools": TOOLS, "chat_template_kwargs": {"mood": "calm"}}])
+    least = found["shortest_difference"]
+    assert (status, found["differences"], least["input"]) == (1, 1, [{"role": "user", "content": ""}])
+    assert least["options"] == {"add_generation_prompt": True, "tools": TOOLS, "mood": "calm"}
 
 
 def test_a_difference_fails_with_the_shortest_input(folder, monkeypatch, capsys):

@@ -4,11 +4,19 @@ import asyncio
 import contextvars
 import functools
 import math
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from concurrent.futures import Executor
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
 
 from tokpool._load import info, wrap
+
+if TYPE_CHECKING:
+    from transformers import BatchEncoding
+
+    _Rendered: TypeAlias = str | list[int] | list[str] | list[list[int]] | BatchEncoding
+
+_Chat = Sequence[Mapping[str, Any]]
+_T = TypeVar("_T")
 
 # Characters or ids that native code handles in less than the 100 µs of a hop to a thread and back.
 _INLINE = 4096
@@ -31,20 +39,33 @@ class AsyncTokenizer:
         self._inline_encoding = _INLINE if found["path"] == "fast" else _INLINE // _GENERAL
         self._inline_decoding = _INLINE if found.get("native_decoding") else _INLINE // _GENERAL
 
-    async def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    async def __call__(self, *args: Any, **kwargs: Any) -> "BatchEncoding":
         return await self._run(self._tokenizer, self._encodes_briefly(args, kwargs), args, kwargs)
 
+    @overload
+    async def encode(self, *args: Any, return_tensors: str, **kwargs: Any) -> Any: ...
+    @overload
+    async def encode(self, *args: Any, **kwargs: Any) -> list[int]: ...
     async def encode(self, *args: Any, **kwargs: Any) -> Any:
         return await self._run(self._tokenizer.encode, self._encodes_briefly(args, kwargs), args, kwargs)
 
+    @overload
+    async def apply_chat_template(self, conversation: _Chat, *, tokenize: Literal[False], **kwargs: Any) -> str: ...
+    @overload
+    async def apply_chat_template(self, *args: Any, **kwargs: Any) -> "_Rendered": ...
     async def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any:
         return await self._run(self._tokenizer.apply_chat_template, self._encodes_briefly(args, kwargs), args, kwargs)
 
+    @overload
+    async def decode(self, token_ids: int | Sequence[int], *args: Any, **kwargs: Any) -> str: ...
+    @overload
+    async def decode(self, token_ids: Any, *args: Any, **kwargs: Any) -> str | list[str]: ...
     async def decode(self, *args: Any, **kwargs: Any) -> Any:
         return await self._run(self._tokenizer.decode, self._decodes_briefly(args, kwargs), args, kwargs)
 
-    async def batch_decode(self, *args: Any, **kwargs: Any) -> Any:
-        return await self._run(self._tokenizer.batch_decode, self._decodes_briefly(args, kwargs), args, kwargs)
+    async def batch_decode(self, *args: Any, **kwargs: Any) -> list[str]:
+        decode: Callable[..., list[str]] = self._tokenizer.batch_decode
+        return await self._run(decode, self._decodes_briefly(args, kwargs), args, kwargs)
 
     def _encodes_briefly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         # Padding and overflow windows can make a large result from a small text, and may be given by position.
@@ -65,10 +86,10 @@ class AsyncTokenizer:
     def _decodes_briefly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         return _fits((args, kwargs), self._inline_decoding)
 
-    async def _run(self, call: Callable[..., Any], brief: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    async def _run(self, call: Callable[..., _T], brief: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _T:
         if brief:
             return call(*args, **kwargs)
-        work = functools.partial(contextvars.copy_context().run, call, *args, **kwargs)
+        work: Callable[[], _T] = functools.partial(contextvars.copy_context().run, call, *args, **kwargs)
         return await asyncio.get_running_loop().run_in_executor(self._executor, work)
 
 

@@ -3,10 +3,11 @@
 import operator
 from collections.abc import Iterable, Sequence
 from os.path import commonprefix
-from typing import Any, Literal
+from typing import Any, Literal, SupportsIndex, overload
 
 from tokpool import _methods, _native
 from tokpool._stream import StoppingStream, WindowStream
+from tokpool._types import Stream
 
 
 class Extras:
@@ -23,16 +24,16 @@ class Extras:
         skip_special_tokens: bool = False,
         *,
         stop: Iterable[str] | None = None,
-    ) -> Any:
+    ) -> Stream:
         """An object whose `step(id_or_ids)` returns the new text, and whose `finish()` returns the rest.
 
         The text ends before the first of the `stop` strings, which is then the stream's `stopped`.
         """
         published, stops = self._published(), _stops(stop)
-        stream = _methods.serves(published, "decode") and published.reading.engine.stream(
+        native = _methods.serves(published, "decode") and published.reading.engine.stream(
             prompt_ids, skip_special_tokens
         )
-        stream = stream or WindowStream(self, prompt_ids, skip_special_tokens)
+        stream: Stream = native or WindowStream(self, prompt_ids, skip_special_tokens)
         return StoppingStream(stream, stops) if stops else stream
 
     def truncate_text(self: Any, text: str, max_tokens: int, side: Literal["right", "left"] = "right") -> str:
@@ -63,6 +64,12 @@ class Extras:
             fitting, exceeding = (middle, exceeding) if count(part(middle)) <= max_tokens else (fitting, middle)
         return part(fitting)
 
+    @overload
+    def token_bytes(self, id_or_ids: Sequence[int]) -> list[bytes]: ...
+    @overload
+    def token_bytes(self, id_or_ids: int) -> bytes: ...
+    @overload
+    def token_bytes(self, id_or_ids: SupportsIndex | Iterable[SupportsIndex]) -> Any: ...
     def token_bytes(self: Any, id_or_ids: Any) -> Any:
         """The bytes that a token adds to the middle of a text, or for several, a list of those."""
         single = getattr(id_or_ids, "ndim", 0) == 0 and hasattr(id_or_ids, "__index__")

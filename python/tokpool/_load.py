@@ -1,47 +1,58 @@
 """The ways to get a tokpool tokenizer. transformers is imported only when one is used."""
 
+import contextvars
+import copy
 import json
 import os
 import warnings
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from tokpool import _native
 from tokpool._errors import is_panic, prefix, reraise
+from tokpool._types import Info, Tokenizer
+
+_T = TypeVar("_T")
+
+# Whether `patch` must leave alone what is being loaded.
+wants_plain = contextvars.ContextVar("wants_plain", default=False)
 
 
-def from_pretrained(name_or_path: str | os.PathLike[str], *args: Any, strict: bool = False, **kwargs: Any) -> Any:
+def from_pretrained(name_or_path: str | os.PathLike[str], *args: Any, strict: bool = False, **kwargs: Any) -> Tokenizer:
     """Load a tokenizer that threads can share. Takes all that `AutoTokenizer.from_pretrained` takes.
 
     A tokenizer with no Rust backend comes back unchanged with a warning, or with `strict`, raises TypeError.
     """
-    return _pool(load_plain(name_or_path, *args, **kwargs), strict, owned=True)
+    return cast(Tokenizer, _pool(load_plain(name_or_path, *args, **kwargs), strict, owned=True))
 
 
-def wrap(tokenizer: Any, *, strict: bool = False) -> Any:
+def wrap(tokenizer: _T, *, strict: bool = False) -> _T:
     """A tokenizer that threads can share, with the state of `tokenizer`, which is left as it was.
 
-    A tokpool tokenizer is returned as it is. `strict` is as for `from_pretrained`.
+    A processor gives a copy of it with such tokenizers. A tokpool tokenizer is returned as it is.
+    `strict` is as for `from_pretrained`.
     """
-    return _pool(tokenizer, strict, owned=False)
+    return cast(_T, _pool(tokenizer, strict, owned=False))
 
 
-def info(tokenizer: Any) -> dict[str, Any]:
+def info(tokenizer: object) -> Info:
     """Which path a tokenizer takes and why, with the sizes of its caches."""
-    if not isinstance(tokenizer, _native.Handle):
+    if not isinstance(tokenizer, Tokenizer):
         return {"path": "transformers", "reason": "it is not a tokpool tokenizer"}
     from tokpool._tokenizer import describe
 
-    return describe(tokenizer)
+    return cast(Info, describe(tokenizer))
 
 
 def load_plain(name_or_path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
     from transformers import AutoTokenizer
 
+    before = wants_plain.set(True)
     try:
         return AutoTokenizer.from_pretrained(name_or_path, *args, **kwargs)
     except BaseException as error:
         _name_broken_file(error, name_or_path, kwargs)
         reraise(error)
+    finally:
+        wants_plain.reset(before)
 
 
 def take_over(tokenizer: Any) -> Any:
@@ -49,25 +60,45 @@ def take_over(tokenizer: Any) -> Any:
     return _pool(tokenizer, False, owned=True)
 
 
-def _pool(tokenizer: Any, strict: bool, *, owned: bool) -> Any:
-    if isinstance(tokenizer, _native.Handle):
-        return tokenizer
-    from tokenizers import Tokenizer
-    from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
+def has_backend(tokenizer: object) -> bool:
+    """Whether it is a fast tokenizer whose backend is still from the tokenizers package."""
+    import tokenizers
+    from transformers import PreTrainedTokenizerFast
 
+    return isinstance(tokenizer, PreTrainedTokenizerFast) and isinstance(
+        vars(tokenizer).get("_tokenizer"), tokenizers.Tokenizer
+    )
+
+
+def _pool(given: Any, strict: bool, *, owned: bool) -> Any:
+    if isinstance(given, Tokenizer):
+        return given
     from tokpool._copying import adopt, deep_copy_of_plain
     from tokpool._tokenizer import blank
 
-    if isinstance(tokenizer, PreTrainedTokenizerFast) and isinstance(vars(tokenizer).get("_tokenizer"), Tokenizer):
-        return (adopt if owned else deep_copy_of_plain)(blank(type(tokenizer)), tokenizer)
-    name = type(tokenizer).__name__
-    if not isinstance(tokenizer, PreTrainedTokenizerBase) and not hasattr(tokenizer, "convert_ids_to_tokens"):
-        raise TypeError(f"expected a transformers tokenizer, got {name}")
+    if has_backend(given):
+        return (adopt if owned else deep_copy_of_plain)(blank(type(given)), given)
+    from transformers import PreTrainedTokenizerBase, ProcessorMixin
+
+    name = type(given).__name__
+    if isinstance(given, ProcessorMixin):
+        if any(map(has_backend, vars(given).values())):
+            return _with_own_tokenizers(given)
+    elif not isinstance(given, PreTrainedTokenizerBase) and not hasattr(given, "convert_ids_to_tokens"):
+        raise TypeError(f"expected a transformers tokenizer or processor, got {name}")
     message = f"{name} has no Rust backend, so tokpool cannot speed it up or make it safe for threads"
     if strict:
         raise TypeError(message)
     warnings.warn(f"{message}; it is returned unchanged", stacklevel=3)
-    return tokenizer
+    return given
+
+
+def _with_own_tokenizers(processor: Any) -> Any:
+    """A processor may have several, and one of them under several names."""
+    tokenizers = {id(part): part for part in vars(processor).values() if has_backend(part)}
+    wrapped, copied = {key: wrap(part) for key, part in tokenizers.items()}, copy.copy(processor)
+    vars(copied).update({name: wrapped[id(part)] for name, part in vars(processor).items() if id(part) in wrapped})
+    return copied
 
 
 def _blank(cls: type) -> Any:

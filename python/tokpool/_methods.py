@@ -169,12 +169,16 @@ def serves(published: _native.Published, name: str) -> bool:
     return bool(published.served & _BITS[name])
 
 
+def in_own_module(cls: Any) -> type:
+    """A subclass of a generated class that names the model's module as its own. Pickle cannot find it by name."""
+    metaclass: Any = type(cls)
+    return metaclass(cls.__name__, (cls,), {"__module__": cls._original.__module__, "_original": cls._original})  # type: ignore[no-any-return]
+
+
 def _saving(save: Callable[..., Any], view: Any, /, *args: Any, **kwargs: Any) -> Any:
     """transformers follows a class's `__module__` to find the remote code that it saves."""
-    cls = type(view)
-    if "_original" in vars(cls):
-        metaclass: Any = type(cls)
-        view.__class__ = metaclass(cls.__name__, (cls,), {"__module__": cls._original.__module__})
+    if "_original" in vars(type(view)):
+        view.__class__ = in_own_module(type(view))
     return save(*args, **kwargs)
 
 

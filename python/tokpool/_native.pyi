@@ -3,6 +3,7 @@ from typing import Any, ClassVar, Self, TypeVar, final
 
 from typing_extensions import disjoint_base
 
+__version__: str
 __all__ = [
     "Changes",
     "ChatTemplate",
@@ -15,6 +16,7 @@ __all__ = [
     "Published",
     "RowReader",
     "Rows",
+    "__version__",
     "after_fork",
     "batch_threads",
     "before_fork",

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, SupportsIndex
 
 from tokenizers import Tokenizer
 
-from tokpool import _copying, _methods, _native
+from tokpool import _copying, _methods, _native, _types
 from tokpool._extras import Extras
 from tokpool._native import Published
 from tokpool._state import Shared
@@ -150,7 +150,7 @@ def pooled_class(original: type) -> type[Pooled]:
         namespace = methods | {"_original": original, "__module__": "tokpool._subclass", "__qualname__": key}
         namespace["__doc__"] = original.__doc__
         namespace["__init__"] = functools.wraps(original.__init__)(lambda *a, **k: Pooled.__init__(*a, **k))  # type: ignore[misc]
-        cls = type(original)(original.__name__, (Pooled, original, Extras), namespace)
+        cls = type(original)(original.__name__, (Pooled, _types.Tokenizer, original, Extras), namespace)
         for method in methods.values():
             (method.fget if isinstance(method, property) else method).owner = cls  # type: ignore[union-attr]
         classes[key] = cls

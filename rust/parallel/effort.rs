@@ -2,8 +2,8 @@
 
 use crate::text::Text;
 
-/// Work below this, about 20 µs, keeps the GIL. Handing it over costs as much, and getting it back
-/// from a busy thread takes a whole switch interval of 5 ms.
+/// Work below this keeps the GIL, since getting it back from a busy thread takes a switch interval of 5 ms.
+/// It goes by length alone, so a text of new words holds the GIL many times as long as ordinary English.
 pub const BRIEF: usize = 4096;
 /// What pays for waking one more thread.
 pub const PER_THREAD: usize = 10_000;

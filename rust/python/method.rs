@@ -70,12 +70,17 @@ impl Dispatcher {
     fn __get__<'py>(
         slf: Bound<'py, Self>,
         instance: Option<Bound<'py, PyAny>>,
-        _class: Option<Bound<PyAny>>,
+        class: Option<Bound<'py, PyAny>>,
     ) -> Outcome<'py> {
         static METHOD: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-        match instance {
-            Some(instance) => METHOD.import(slf.py(), "types", "MethodType")?.call1((slf, instance)),
-            None => Ok(slf.into_any()),
+        let (py, this) = (slf.py(), slf.get());
+        match (instance, class.zip(this.owner.get())) {
+            (Some(instance), _) => METHOD.import(py, "types", "MethodType")?.call1((slf, instance)),
+            // vLLM tells by this function's identity whether a class renders chats itself. It is safe to call as it is.
+            (None, Some((class, owner))) if this.place == Place::Chat => {
+                PySuper::new(owner.bind(py), &class)?.getattr(&this.name)
+            }
+            (None, _) => Ok(slf.into_any()),
         }
     }
 

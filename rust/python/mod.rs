@@ -57,6 +57,7 @@ mod _native {
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
         // Panics become exceptions that carry their message. The hook is this library's alone.
         std::panic::set_hook(Box::new(|_| {}));
+        module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         work::read_environment(module.py())
     }
 

@@ -16,5 +16,6 @@ cp -r "$here/frontend_only" "$dir/"
 install --no-deps vllm==0.35.0 "$dir/frontend_only"
 install --no-deps --reinstall "$2"
 
-# SGLang has pins of its own, so it gets a folder, which its tests put first on the path.
+# SGLang has pins of its own, so it gets folders, which its tests put first on the path.
 install --no-deps --target "$dir/sglang" sglang==1.0.1 transformers==5.19.0 tokenizers==0.23.2 meteorjson triton
+install --no-deps --target "$dir/sglang-0.5" sglang==0.5.23

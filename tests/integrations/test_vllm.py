@@ -1,24 +1,16 @@
-"""vLLM's real render server and its own classes. No model runs: the platform has no kernels."""
+"""`vllm serve` and vLLM's own classes. No model runs: each request's output is its own prompt."""
 
-import ast
 import contextlib
 import copy
-import inspect
 import json
 import os
 import pickle
-import signal
-import socket
-import subprocess
-import sys
-import time
-import urllib.error
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
+import servers
 import tokpool
 import zoo
 from PIL import Image
@@ -27,11 +19,11 @@ from tokpool.integrations import _vllm_mode
 from transformers import ByT5Tokenizer
 from vllm import SamplingParams
 from vllm.config import ModelConfig, VllmConfig
+from vllm.exceptions import VLLMValidationError
 from vllm.plugins import load_general_plugins
 from vllm.renderers import ChatParams
 from vllm.renderers.registry import renderer_from_config
-from vllm.tokenizers import get_tokenizer, maybe_make_thread_pool
-from vllm.tool_parsers import ToolParserManager
+from vllm.tokenizers import cached_tokenizer_from_config, get_tokenizer, maybe_make_thread_pool
 from vllm.v1.engine.detokenizer import FastIncrementalDetokenizer
 from vllm.v1.structured_output.backend_guidance import GuidanceBackend
 from vllm.v1.structured_output.backend_types import StructuredOutputOptions
@@ -39,11 +31,10 @@ from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
 from vllm.v1.structured_output.utils import allocate_token_bitmask
 
 MODEL, MODES = zoo.HUB["smollm2"], ("hf", "tokpool")
-QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1", "OMP_NUM_THREADS": "1"}
 CHAT = [{"role": "user", "content": zoo.TEXT * 3}]
 SCHEMA = {"type": "object", "properties": {"key": {"type": "string"}}, "required": ["key"]}
 TOOLS = [{"type": "function", "function": {"name": "find", "parameters": SCHEMA}}]
-os.environ |= QUIET
+os.environ |= servers.QUIET
 load_general_plugins()
 
 
@@ -52,86 +43,66 @@ def tokenizers():
     return [get_tokenizer(MODEL, tokenizer_mode=mode) for mode in MODES]
 
 
-@contextlib.contextmanager
-def servers(model, folder, *flags):
-    """One server in each mode, as functions that post to it."""
+@pytest.fixture(scope="module")
+def both(tmp_path_factory):
+    """Posts a request to a server in each mode, to tokpool's several times at once, and gives the one answer."""
 
-    def poster(port, process, log):
-        def post(path, body):
-            request = urllib.request.Request(
-                f"http://127.0.0.1:{port}{path}", json.dumps(body).encode(), {"content-type": "application/json"}
-            )
-            for _ in range(600):
-                try:
-                    with urllib.request.urlopen(request, timeout=120) as reply:
-                        return json.load(reply)
-                except urllib.error.HTTPError as error:
-                    pytest.fail(f"{path}: {error.read()}")
-                except OSError:
-                    assert process.poll() is None, log.read_text()[-3000:]
-                    time.sleep(0.5)
-            pytest.fail("the server did not start")
+    def ask(path, body, essence):
+        want = essence(hf.post(path, {"model": MODEL} | body))
+        assert list(pool.map(lambda _: essence(pooled.post(path, {"model": MODEL} | body)), range(8))) == [want] * 8
+        return want
 
-        return post
-
+    folder = tmp_path_factory.mktemp("logs")
+    flags = ["--renderer-num-workers", "3", "--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
     with contextlib.ExitStack() as stack:
-        posts = []
-        for mode in MODES:
-            with socket.create_server(("127.0.0.1", 0)) as probe:
-                port, log = probe.getsockname()[1], folder / f"{mode}.log"
-            command = [
-                Path(sys.executable).with_name("vllm"),
-                "launch",
-                "render",
-                model,
-                "--host",
-                "127.0.0.1",
-                "--port",
-                str(port),
-            ]
-            output = stack.enter_context(log.open("w"))
-            process = subprocess.Popen(
-                [*command, "--tokenizer-mode", mode, *flags], stdout=output, stderr=output, start_new_session=True
-            )
-            stack.callback(process.wait)
-            stack.callback(os.killpg, process.pid, signal.SIGKILL)
-            posts.append(poster(port, process, log))
-        yield posts
-        assert "tokpool serves" in log.read_text()
+        hf, pooled = (stack.enter_context(servers.vllm(MODEL, mode, folder, *flags)) for mode in MODES)
+        pool = stack.enter_context(ThreadPoolExecutor(8))
+        yield ask
+    assert f"tokpool serves {MODEL} in vLLM's 'hf' mode" in pooled.log.read_text()
+    assert "tokpool serves" not in hf.log.read_text()
 
 
-def without_ids(reply):
-    return [without_ids(item) for item in reply] if isinstance(reply, list) else reply | {"request_id": None}
+def choice(answer):
+    return answer["choices"][0] | {"usage": answer["usage"]}
 
 
-def test_the_server_answers_as_in_hf_mode(tmp_path):
-    chat, text = {"model": MODEL, "messages": CHAT, "max_tokens": 4}, {"model": MODEL, "prompt": zoo.TEXT * 3}
-    requests = [
-        ("/v1/chat/completions/render", chat | {"bad_words": ["hello world"]}),
-        ("/v1/chat/completions/render", chat | {"tools": TOOLS, "tool_choice": "auto"}),
-        ("/v1/chat/completions/render", chat | {"structured_outputs": {"json": SCHEMA}}),
-        ("/v1/completions/render", text | {"return_token_offsets": True}),
-        *(
-            ("/v1/completions/render", text | {"truncate_prompt_tokens": 9, "truncation_side": s})
-            for s in ("left", "right")
-        ),
-        ("/tokenize", text | {"return_token_strs": True}),
-        ("/detokenize", {"model": MODEL, "tokens": list(range(200, 260))}),
-    ]
-    flags = [
-        "--renderer-num-workers",
-        "3",
-        "--api-server-count",
-        "2",
-        "--enable-auto-tool-choice",
-        "--tool-call-parser",
-        "hermes",
-    ]
-    with servers(MODEL, tmp_path, *flags) as (hf, pooled), ThreadPoolExecutor(8) as pool:
-        want = [without_ids(hf(*request)) for request in requests]
-        assert list(pool.map(lambda request: without_ids(pooled(*request)), requests * 10)) == want * 10
-    assert want[3][0]["token_offsets"]
-    assert want[4][0]["token_ids"] != want[5][0]["token_ids"]
+ECHO = {"messages": CHAT, "max_tokens": 200, "ignore_eos": True}
+
+
+def test_a_stream(both):
+    assert zoo.TEXT in both("/v1/chat/completions", ECHO | {"stream": True}, servers.streamed_text)
+
+
+def test_stop_strings_and_bad_words(both):
+    request = ECHO | {"stop": ["请求"], "bad_words": ["hello world"]}
+    text = both("/v1/chat/completions", request | {"stream": True}, servers.streamed_text)
+    whole = both("/v1/chat/completions", request, choice)
+    assert (text[-5:], whole["message"]["content"], whole["stop_reason"]) == ("服务器收到", text, "请求")
+
+
+def test_logprobs(both):
+    tokens = both("/v1/chat/completions", ECHO | {"logprobs": True, "top_logprobs": 5}, choice)["logprobs"]["content"]
+    assert len(tokens) == 200 and " barges" in "".join(token["token"] for token in tokens)
+
+
+def test_a_tool_call(both):
+    def functions(answer):
+        return [call["function"] for call in answer["choices"][0]["message"]["tool_calls"]], answer["usage"]
+
+    call = '<tool_call>{"name": "find", "arguments": {"key": "é"}}</tool_call>'
+    request = ECHO | {"messages": [{"role": "user", "content": call}], "tools": TOOLS, "max_tokens": 75}
+    assert both("/v1/chat/completions", request, functions)[0] == [{"name": "find", "arguments": '{"key": "é"}'}]
+
+
+def test_truncation_on_either_side(both):
+    request = {"prompt": zoo.TEXT * 3, "truncate_prompt_tokens": 9, "max_tokens": 9}
+    start, end = (both("/v1/completions", request | {"truncation_side": s}, choice)["text"] for s in ("right", "left"))
+    assert zoo.TEXT.startswith(start) and start not in ("", end)
+
+
+def test_tokenize_and_detokenize(both):
+    ids = both("/tokenize", {"prompt": zoo.TEXT, "return_token_strs": True}, dict)["tokens"]
+    assert both("/detokenize", {"tokens": ids}, dict)["prompt"] == zoo.TEXT
 
 
 def test_the_multimodal_processor():
@@ -198,19 +169,6 @@ def test_incremental_detokenizing_leaves_the_native_path_armed(tokenizers):
     assert tokenizers[1]._shared.changes.fetches() == 0
 
 
-def test_a_tool_parser(tokenizers):
-    def name(tok):
-        output = '<tool_call>{"name": "find", "arguments": {"key": "a"}}</tool_call>'
-        return (
-            ToolParserManager.get_tool_parser("hermes")(tok)
-            .extract_tool_calls(output, None)
-            .tool_calls[0]
-            .function.name
-        )
-
-    assert assert_same(tokenizers, name) == "find"
-
-
 @pytest.mark.parametrize("backend_class", [XgrammarBackend, GuidanceBackend])
 def test_grammar_back_ends(tokenizers, backend_class):
     def mask(tok):
@@ -225,48 +183,89 @@ def test_grammar_back_ends(tokenizers, backend_class):
     assert (got, any(want[0])) == (want, True)
 
 
-def test_the_table_of_modes_is_vllms():
-    found = {}
-    for node in ast.walk(ast.parse(inspect.getsource(sys.modules[ModelConfig.__module__]))):
-        if isinstance(node, ast.If) and ast.unparse(node.body[0]).startswith("self.tokenizer_mode = "):
-            names = [c.value for c in ast.walk(node.test) if isinstance(c, ast.Constant)]
-            found |= dict.fromkeys(names, node.body[0].value.value)
-    assert found == _vllm_mode.MODES | {"terratorch": "terratorch"}
+def config(mode, **kwargs):
+    return VllmConfig(model_config=ModelConfig(MODEL, tokenizer_mode=mode, **kwargs))
 
 
-def model_folder(folder, architecture):
-    zoo.pair("smollm2")[0].save_pretrained(folder)
-    (folder / "config.json").write_text(json.dumps({"model_type": "llama", "architectures": [architecture]}))
-    return str(folder)
+def as_architecture(name):
+    """vLLM picks its mode by this name, and asks the model's class only for what the test's own model has."""
+    from vllm.model_executor.models.registry import _ModelRegistry
+
+    inspect = _ModelRegistry.inspect_model_cls
+    return mock.patch.object(_ModelRegistry, "inspect_model_cls", lambda *args: (inspect(*args)[0], name))
 
 
 @pytest.mark.parametrize("architecture", ["DeepseekV32ForCausalLM", "DeepseekV4ForCausalLM"])
-def test_deepseek_keeps_its_own_chat_encoding(architecture, tmp_path, monkeypatch):
-    folder, mode = model_folder(tmp_path, architecture), _vllm_mode.MODES[architecture]
-    own, tok = (get_tokenizer(folder, tokenizer_mode=name) for name in (mode, "tokpool"))
-    assert assert_same((own, tok), lambda t: t.apply_chat_template(CHAT, tools=TOOLS))
+def test_the_mode_follows_the_resolved_architecture_and_not_the_tokenizers_folder(architecture):
+    with as_architecture(architecture):
+        own, pooled = (pickle.loads(pickle.dumps(config(mode))) for mode in ("auto", "tokpool"))
+    assert pooled.model_config.tokenizer_mode == f"tokpool:{own.model_config.tokenizer_mode}"
+    renderers = [renderer_from_config(each) for each in (own, pooled)]
+    assert type(renderers[0]) is type(renderers[1])
+    assert assert_same(renderers, lambda each: each.render_chat([CHAT], ChatParams())[1][0]["prompt_token_ids"])
+    # As vLLM's other processes load it.
+    tok = cached_tokenizer_from_config(pooled.model_config)
     assert "<｜User｜>" in pickle.loads(pickle.dumps(tok)).apply_chat_template(CHAT, tokenize=False)
     assert tokpool.info(tok)["native_calls"]
 
-    monkeypatch.setattr(type(_vllm_mode.RENDERER_REGISTRY), "load_renderer", lambda self, mode, *_: mode)
-    model = SimpleNamespace(
-        model=folder, tokenizer=MODEL, model_impl="auto", architecture=architecture, hf_text_config=None
-    )
-    assert _vllm_mode.renderer(SimpleNamespace(model_config=model), tok) == mode
-    with pytest.raises(ValueError, match=r"Copy the model's config\.json"):
-        _vllm_mode.renderer(SimpleNamespace(model_config=model), get_tokenizer(MODEL, tokenizer_mode="tokpool"))
+
+def test_tokens_that_a_mode_adds_are_kept():
+    with as_architecture("Alpamayo2Super"):
+        models = [config(mode).model_config for mode in ("auto", "tokpool")]
+    settings = SimpleNamespace(traj_vocab_size=5, history_vocab_size=2, traj_ids={})
+    with mock.patch("vllm.tokenizers.alpamayo2_super.Alpamayo2SuperConfig.from_pretrained", return_value=settings):
+        tokenizers = [cached_tokenizer_from_config(model) for model in models]
+    assert len(assert_same(tokenizers, lambda tok: tok.encode("<i4><|cot_start|>"))) == 2
+    assert isinstance(tokenizers[1], tokpool.Tokenizer)
+
+
+@pytest.mark.parametrize("mode", ["auto", "tokpool"])
+def test_kimi_k3_still_refuses_a_tokenizer_without_its_own_chat_encoding(mode):
+    with as_architecture("KimiK3ForConditionalGeneration"):
+        renderer = renderer_from_config(config(mode))
+    with pytest.raises(VLLMValidationError, match="requires native chat encoding"):
+        renderer.render_chat([CHAT], ChatParams())
 
 
 def test_a_mode_that_cannot_be_served_says_what_to_do(tmp_path):
-    folder = model_folder(tmp_path, "MistralForCausalLM")
+    zoo.pair("smollm2")[0].save_pretrained(tmp_path)
     for name in ("tekken.json", "consolidated.safetensors"):
         (tmp_path / name).touch()
     with pytest.raises(ValueError, match=r"'mistral' tokenizer mode.*Remove --tokenizer-mode tokpool"):
-        get_tokenizer(folder, tokenizer_mode="tokpool")
+        get_tokenizer(str(tmp_path), tokenizer_mode="tokpool")
+    with as_architecture("MoonshotKimiaForCausalLM"), pytest.raises(ValueError, match="'kimi_audio' tokenizer mode"):
+        config("tokpool")
 
 
-def test_a_tokenizer_with_no_rust_backend_is_served_as_in_hf_mode(tmp_path):
+@pytest.fixture
+def log(monkeypatch):
+    monkeypatch.setattr(_vllm_mode, "logger", logger := mock.Mock())
+    return lambda: [call.args[0][:19] for call in logger.method_calls]
+
+
+def test_a_model_whose_tokenizer_class_vllm_overrides_is_served(tmp_path, monkeypatch, log):
+    zoo.pair("smollm2")[0].save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
+    monkeypatch.setattr("vllm.tokenizers.registry._MODEL_TYPES_WITH_INCORRECT_TOKENIZER_CLASS", {"llama"})
+    tokenizers = [renderer_from_config(config(mode, tokenizer=str(tmp_path))).tokenizer for mode in MODES]
+    assert assert_same(tokenizers, lambda tok: (tok.encode(zoo.TEXT), tok.max_token_id, tok.truncation_side))
+    assert is_native(lambda: tokenizers[1].encode(zoo.TEXT))
+    assert (type(tokenizers[1]).__name__, log()) == ("CachedTokenizersBackend", ["tokpool serves %s i"])
+
+
+def test_a_tokenizer_with_no_rust_backend_is_served_as_in_hf_mode(tmp_path, log):
     ByT5Tokenizer().save_pretrained(tmp_path)
-    hf, tok = (get_tokenizer(str(tmp_path), tokenizer_mode=mode) for mode in MODES)
+    hf, tok = (renderer_from_config(config(mode, tokenizer=str(tmp_path))).tokenizer for mode in MODES)
     assert [cls.__name__ for cls in type(tok).__mro__] == [cls.__name__ for cls in type(hf).__mro__]
-    assert tok.encode("é") == hf.encode("é")
+    assert (tok.encode("é"), log()) == (hf.encode("é"), ["tokpool is not used"])
+
+
+def test_the_log_does_not_claim_a_tokenizer_whose_backend_was_replaced(tokenizers, monkeypatch, log):
+    """As VLLM_USE_FASTOKENS does."""
+    replaced = copy.copy(tokenizers[0])
+    replaced._tokenizer = SimpleNamespace()
+    monkeypatch.setattr(type(_vllm_mode.RENDERER_REGISTRY), "load_renderer", lambda *args: args[-1])
+    assert (_vllm_mode.renderer("auto", config("tokpool"), replaced) is replaced, log()) == (
+        True,
+        ["tokpool is not used"],
+    )

@@ -1,1 +1,1 @@
-"""`tokpool check`: is tokpool exact for this model, and what does it gain?"""
+"""The `tokpool` command."""

@@ -1,121 +1,45 @@
-"""The command line. It exits with 0 if all is the same, 1 on a difference, and 2 if it cannot check."""
+"""The command line's arguments."""
 
 import argparse
-import json
-import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from tokpool import _load
-from tokpool._cli import prompts
-
-
-class CannotCheckError(Exception):
-    pass
+from tokpool import __version__
+from tokpool._cli.check import check
+from tokpool._cli.run import run
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="tokpool", description="A tokenizer that any number of threads can share.")
+    parser.add_argument("--version", action="version", version=f"tokpool {__version__}")
+    commands = parser.add_subparsers(required=True, dest="name")
+
     summary = "compare tokpool with transformers on one model: results, thread safety, speed and memory"
-    check = parser.add_subparsers(required=True, dest="command").add_parser("check", help=summary, description=summary)
-    check.add_argument("model", help="a name on the Hugging Face Hub, or a folder")
-    check.add_argument(
+    checking = commands.add_parser("check", help=summary, description=summary)
+    checking.add_argument("model", help="a name on the Hugging Face Hub, or a folder")
+    checking.add_argument(
         "--file",
         type=Path,
         action="append",
         default=[],
-        help='your own prompts: plain text with one a line, or JSON Lines with "text", "prompt" or "messages"',
+        help="your own prompts or requests: text with one a line, JSON, JSON Lines, CSV or TSV",
     )
-    check.add_argument("--json", action="store_true", help="print the report as JSON")
-    check.add_argument("--trust-remote-code", action="store_true", help="run the model's own tokenizer code")
+    checking.add_argument("--field", metavar="NAME", help="the key or column that holds the prompt")
+    # These were short for --file before there was a --field.
+    checking.add_argument("--f", "--fi", dest="file", type=Path, action="append", help=argparse.SUPPRESS)
+    checking.add_argument("--json", action="store_true", help="print the report as JSON")
+    checking.add_argument("--trust-remote-code", action="store_true", help="run the model's own tokenizer code")
+
+    summary = "run a program with tokpool in the place of each fast tokenizer that it or its children load"
+    running = commands.add_parser("run", help=summary, description=summary, usage="%(prog)s COMMAND [ARGUMENT ...]")
+    running.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the program and its arguments")
+
     args = parser.parse_args(argv)
-    try:
-        own = [prompt for path in args.file for prompt in prompts.read(path)]
-        report = {"model": args.model} | _check(args.model, args.trust_remote_code, own)
-    except (prompts.FileError, CannotCheckError) as error:
-        print(f"tokpool: {error}", file=sys.stderr)
-        if args.json:
-            print(json.dumps({"model": args.model, "ok": False, "error": str(error)}))
-        return 2
-    except KeyboardInterrupt:
-        return 130
-    print(json.dumps(report, indent=2) if args.json else _table(report))
-    return 0 if report["ok"] else 1
-
-
-def _check(model: str, trust_remote_code: bool, own: Sequence[prompts.Prompt]) -> dict[str, Any]:
-    path = Path(os.path.expanduser(model))
-    if os.path.isfile(path):
-        raise CannotCheckError(f"{model} is a file; pass the folder that holds it")
-    if not os.path.isdir(path) and (model.startswith((".", "~")) or path.is_absolute() or len(path.parts) > 2):
-        raise CannotCheckError(f"there is no folder {model}")
-    for name in ("TRANSFORMERS_VERBOSITY", "HF_HUB_VERBOSITY"):
-        os.environ.setdefault(name, "error")
-    from transformers import AutoTokenizer, PreTrainedTokenizerFast  # noqa: F401  (not to be counted as loading)
-
-    from tokpool._cli.run import check
-
-    def load() -> Any:
-        try:
-            plain = _load.load_plain(str(path) if os.path.isdir(path) else model, trust_remote_code=trust_remote_code)
-        except Exception as error:
-            raise CannotCheckError(f"cannot load {model}: {_cause(error, path)}") from None
-        if not isinstance(plain, PreTrainedTokenizerFast):
-            raise CannotCheckError(f"{type(plain).__name__} has no Rust backend, so tokpool would leave it unchanged")
-        return plain
-
-    return check(load, own)
-
-
-def _cause(error: BaseException, path: Path) -> str:
-    chain, link = "", error
-    while link is not None:
-        chain += f" {type(link).__name__}"
-        link = link.__cause__ or link.__context__  # type: ignore[assignment]
-    message = " ".join(str(error).split())
-    if "trust_remote_code" in message:
-        return "its tokenizer is the model's own code; pass --trust-remote-code if you trust it"
-    if os.path.isdir(path):
-        has_files = any(any(path.glob(pattern)) for pattern in ("tokenizer*", "vocab*", "*.model", "tekken*"))
-        return message if has_files else "the folder has no tokenizer files"
-    if "GatedRepo" in chain:
-        return "the model is gated; accept its terms on the Hugging Face Hub and set HF_TOKEN"
-    if any(name in chain for name in ("RepositoryNotFound", "HFValidation", "HTTPError", "HTTPStatusError")):
-        return "it is no folder, and the Hugging Face Hub lacks it or refuses it (a private model needs HF_TOKEN)"
-    if any(name in chain for name in ("LocalEntryNotFound", "Connect", "Offline", "Timeout")):
-        return "there is no such folder or cached model, and the Hugging Face Hub cannot be reached"
-    return message
-
-
-def _table(report: dict[str, Any]) -> str:
-    sides = report["transformers"], report["tokpool"]
-    rows = [
-        ("", "transformers", "tokpool"),
-        ("Wrong results under threads", *(f"{s['wrong_results']:,} of {s['concurrent_calls']:,}" for s in sides)),
-        ("Exceptions under threads", *(f"{s['exceptions']:,}" for s in sides)),
-        (f"Encoding a {report['timed_on']} prompt", *(f"{s['microseconds_a_prompt']:,.1f} us" for s in sides)),
-        ("Loading", *(f"{s['load_seconds']:.1f} s" for s in sides)),
-        ("Memory", *(f"{s['memory_mb']:,} MB" for s in sides)),
-    ]
-    lines = [
-        f"Model        {report['model']}",
-        f"Path         {report['path']}: {report['reason']}",
-        f"Differences  {report['differences']:,} in {report['calls_compared']:,} calls",
-    ]
-    if report["file_prompts"]:
-        done, all = report["file_prompts_compared"], report["file_prompts"]
-        lines.append(f"Your prompts {done:,} of {all:,} compared" + " before time ran out" * (done < all))
-    lines += ["", *(f"{label:28}{plain:>16}{pooled:>16}" for label, plain, pooled in rows), ""]
-    if least := report["shortest_difference"]:
-        lines.append(f"DIFFERENT: {least['call']} on {least['input']!a}")
-        lines += [
-            f"  {side:13}{least[side].encode('ascii', 'backslashreplace').decode():.300}"
-            for side in ("transformers", "tokpool")
-        ]
-    elif report["ok"]:
-        lines.append(f"OK: the same results as transformers, at {report['speedup']:g}x its speed.")
-    else:
-        lines.append("DIFFERENT: tokpool gave wrong results or exceptions under threads.")
-    return "\n".join(lines)
+    if args.name == "check":
+        if args.field is not None and not args.file:
+            checking.error("--field needs --file")
+        return check(args.model, args.file, args.field, as_json=args.json, trust_remote_code=args.trust_remote_code)
+    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not command or not command[0]:
+        running.error("there is no command to run")
+    return run(command)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tokpool._cli.prompts import Prompt
+from tokpool._cli.prompts import Chat, Prompt
 
 Call = Callable[[Any, Any], Any]
 
@@ -24,13 +24,19 @@ TEXT_CALLS: dict[str, Call] = {
     "decode": lambda tok, text: (tok.decode(ids := tok.encode(text)), tok.decode(ids[1:], skip_special_tokens=True)),
 }
 CHAT_CALLS: dict[str, Call] = {
-    "apply_chat_template": lambda tok, chat: dict(tok.apply_chat_template(chat, add_generation_prompt=True)),
+    "apply_chat_template": lambda tok, chat: tok.apply_chat_template(chat.messages, **chat.options),
 }
+
+
+def as_requested(tokenizer: Any, prompt: Prompt) -> Any:
+    """The call that a server makes for this prompt."""
+    return (TEXT_CALLS["encode"] if isinstance(prompt, str) else CHAT_CALLS["apply_chat_template"])(tokenizer, prompt)
 
 
 class Difference(NamedTuple):
     call: str
-    input: Prompt
+    input: str | list[dict[str, Any]]
+    options: dict[str, Any]
     transformers: str
     tokpool: str
 
@@ -44,12 +50,12 @@ def outcome(call: Call, tokenizer: Any, prompt: Prompt) -> Any:
         return error
 
 
-def differs(call: Call, plain: Any, pooled: Any, prompt: Prompt) -> bool:
-    want, got = outcome(call, plain, prompt), outcome(call, pooled, prompt)
+def agree(want: Any, got: Any) -> bool:
+    """Of two outcomes, the first of which is transformers'."""
     if isinstance(want, Exception):
-        return not isinstance(got, type(want))
+        return isinstance(got, type(want))
     # Where transformers panics there is nothing to match.
-    return not isinstance(want, BaseException) and got != want
+    return isinstance(want, BaseException) or (not isinstance(got, BaseException) and bool(got == want))
 
 
 def shortest(name: str, plain: Any, pooled: Any, prompt: Prompt, seconds: float = 5) -> Difference:
@@ -68,15 +74,25 @@ def shortest(name: str, plain: Any, pooled: Any, prompt: Prompt, seconds: float 
             size = size if size == 1 and len(whole) < before else size // 2
         return whole
 
-    least = shrink(prompt, lambda part: differs(call, plain, pooled, part))
-    for index, message in enumerate(least if isinstance(least, list) else []):
+    def differs(smaller: Prompt) -> bool:
+        return not agree(outcome(call, plain, smaller), outcome(call, pooled, smaller))
+
+    def results(least: Prompt) -> list[str]:
+        return [repr(outcome(call, tokenizer, least)) for tokenizer in (plain, pooled)]
+
+    if isinstance(prompt, str):
+        text = shrink(prompt, differs)
+        return Difference(name, text, {}, *results(text))
+    options = prompt.options
+    messages = shrink(prompt.messages, lambda fewer: differs(Chat(fewer, options)))
+    for index, message in enumerate(messages):
         if isinstance(message.get("content"), str):
 
-            def edited(text: str, index: int = index, chat: Any = least) -> Any:
+            def edited(text: str, index: int = index, chat: Any = messages) -> Any:
                 return [*chat[:index], chat[index] | {"content": text}, *chat[index + 1 :]]
 
-            least = edited(shrink(message["content"], lambda text: differs(call, plain, pooled, edited(text))))
-    return Difference(name, least, *(repr(outcome(call, tokenizer, least)) for tokenizer in (plain, pooled)))
+            messages = edited(shrink(message["content"], lambda text: differs(Chat(edited(text), options))))
+    return Difference(name, messages, options, *results(Chat(messages, options)))
 
 
 def race(tokenizer: Any, reference: Any, text: str, seconds: float) -> Counter[str]:

@@ -1,47 +1,27 @@
-"""The tokenizer and the renderer of vLLM's `tokpool` mode.
+"""The tokenizer and the renderer of vLLM's `tokpool` modes.
 
-vLLM skips its own choice of mode when it is given one. So that choice is made again here, vLLM loads
-the tokenizer in that mode, and tokpool takes the place of the transformers tokenizer at its core.
+vLLM loads the tokenizer in its own mode, and tokpool takes the place of the transformers tokenizer at its core.
 """
 
-import contextlib
 import copy
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from transformers import PreTrainedTokenizerFast
 from vllm.logger import init_logger
 from vllm.renderers.registry import RENDERER_REGISTRY
 from vllm.tokenizers.hf import ThreadSafeHFTokenizerMixin
 from vllm.tokenizers.registry import get_tokenizer, resolve_tokenizer_args
-from vllm.transformers_utils.config import get_config
 
-from tokpool import _load, _native
+from tokpool import _load
+from tokpool._types import Tokenizer
 
 logger = init_logger("vllm.tokpool")
 
-# vLLM has this table inline in ModelConfig.__post_init__. A test compares the two.
-MODES = {
-    "Alpamayo2Super": "alpamayo2_super",
-    "MoonshotKimiaForCausalLM": "kimi_audio",
-    "KimiK3ForConditionalGeneration": "kimi_k3",
-    "KimiK31ForConditionalGeneration": "kimi_k3",
-    "HYV4VLForConditionalGeneration": "hy_v4",
-    "DeepseekV32ForCausalLM": "deepseek_v32",
-    "DeepseekV4ForCausalLM": "deepseek_v4",
-    "DeepseekV4ForConditionalGeneration": "deepseek_v4",
-    "DeepseekV41ForCausalLM": "deepseek_v41",
-    "InklingForCausalLM": "inkling",
-    "InklingForConditionalGeneration": "inkling",
-    "Inkling2ForConditionalGeneration": "inkling",
-    "Inkling2LoopForConditionalGeneration": "inkling",
-}
 # Modes with no transformers tokenizer inside.
 _UNSERVED = ("mistral", "kimi_audio", "terratorch")
-# Modes whose chat encoding is a method of the tokenizer.
-_OWN_ENCODING = ("deepseek_v32", "deepseek_v4", "deepseek_v41")
 
 
-def _check(mode: str, model: object) -> str:
+def servable(mode: str, model: object) -> str:
     if mode in _UNSERVED:
         raise ValueError(
             f"vLLM serves {model} in its {mode!r} tokenizer mode, which has no transformers tokenizer for tokpool "
@@ -50,45 +30,52 @@ def _check(mode: str, model: object) -> str:
     return mode
 
 
-class Loader:
-    @classmethod
-    def from_pretrained(cls, path: str, *args: Any, **kwargs: Any) -> Any:
-        where = {name: kwargs[name] for name in ("revision", "token") if name in kwargs}
-        architectures: list[str] = []
-        with contextlib.suppress(ValueError, OSError):  # a folder may hold a tokenizer alone
-            config = get_config(
-                path, kwargs.get("trust_remote_code", False), code_revision=kwargs.get("code_revision"), **where
-            )
-            architectures = config.architectures or []
-        known = (MODES[name] for name in architectures if name in MODES)
-        mode = next(known, None) or resolve_tokenizer_args(path, tokenizer_mode="auto", **where)[0]
-        loaded = get_tokenizer(path, *args, tokenizer_mode=_check(mode, path), **kwargs)
-        tokenizer = _underneath(loaded, mode)
-        logger.info("tokpool serves %s in vLLM's %r mode: %s", path, mode, _load.info(tokenizer)["reason"])
-        return tokenizer
+class Loader(NamedTuple):
+    """Stands for a tokenizer class in vLLM's registry."""
+
+    mode: str
+
+    def from_pretrained(self, path: str, *args: Any, **kwargs: Any) -> Any:
+        where = {name: kwargs[name] for name in ("revision", "token", "download_dir") if name in kwargs}
+        mode = servable(resolve_tokenizer_args(path, tokenizer_mode=self.mode, **where)[0], path)
+        return _underneath(get_tokenizer(path, *args, tokenizer_mode=mode, **kwargs), _load.take_over)
 
 
-def _underneath(tokenizer: Any, mode: str) -> Any:
+def renderer(mode: str, config: Any, tokenizer: Any) -> Any:
+    """The renderer that vLLM would have picked by itself."""
+    model = config.model_config
+    if mode == "auto":
+        mode = "unlimited_ocr2" if getattr(model.hf_text_config, "unlimited_ocr2", False) else "hf"
+    if not isinstance(tokenizer, Tokenizer):
+        # Where vLLM overrides a model's tokenizer class it passes the loader over, and keeps what it loaded.
+        tokenizer = _underneath(tokenizer, _load.wrap)
+    if isinstance(tokenizer, Tokenizer):
+        logger.info("tokpool serves %s in vLLM's %r mode: %s", model.tokenizer, mode, _load.info(tokenizer)["reason"])
+    elif tokenizer is not None:
+        logger.warning(
+            "tokpool is not used: %s has no backend from the tokenizers package. It is a slow tokenizer, or "
+            "VLLM_USE_FASTOKENS has replaced its backend.",
+            type(tokenizer).__name__,
+        )
+    return RENDERER_REGISTRY.load_renderer(mode, config, tokenizer)
+
+
+def _underneath(tokenizer: Any, pool: Callable[[Any], Any]) -> Any:
     """vLLM's wrappers each pickle as a function of what they wrap, which is a way to apply them again."""
-    if not isinstance(tokenizer, PreTrainedTokenizerFast):
-        logger.warning("%s has no Rust backend, so it is served without tokpool.", type(tokenizer).__name__)
+    if not _load.has_backend(tokenizer):
         return tokenizer
     if not type(tokenizer).__module__.startswith("vllm."):
-        return _served(_load.take_over(tokenizer), mode)
-    wrapper, (inner,) = tokenizer.__reduce__()
+        return _served(pool(tokenizer))
+    wrapper, (inner, *arguments) = tokenizer.__reduce__()
     inner.name_or_path = tokenizer.name_or_path
-    return wrapper(_underneath(inner, mode))
+    return wrapper(_underneath(inner, pool), *arguments)
 
 
-def _served(tokenizer: Any, mode: str) -> Any:
-    """With vLLM's mixin, which tells it to make no pool of copies."""
-    if not isinstance(tokenizer, _native.Handle):
-        return tokenizer
+def _served(tokenizer: Any, *_: object) -> Any:
+    """With vLLM's mixin, which tells it to make no pool of copies. Older pickles pass a second argument."""
     base: Any = type(tokenizer)
 
     class Served(base, ThreadSafeHFTokenizerMixin):
-        _vllm_mode = mode
-
         @property
         def _tokenizer(self) -> Any:
             # The detokenizer fetches this for each request and never edits it.
@@ -105,27 +92,9 @@ def _served(tokenizer: Any, mode: str) -> Any:
         def __reduce__(self) -> tuple[Any, ...]:
             inner = copy.copy(self)
             inner.__class__ = base
-            return _served, (inner, mode)
+            return _served, (inner,)
 
     Served.__name__ = base.__name__
     served: Any = copy.copy(tokenizer)
     served.__class__ = Served
     return served
-
-
-def renderer(config: Any, tokenizer: Any) -> Any:
-    """The renderer that vLLM would have picked by itself."""
-    model = config.model_config
-    mode = _check(
-        "terratorch" if model.model_impl == "terratorch" else MODES.get(model.architecture, "hf"), model.model
-    )
-    if mode == "hf" and getattr(model.hf_text_config, "unlimited_ocr2", False):
-        mode = "unlimited_ocr2"
-    if tokenizer is not None and mode in _OWN_ENCODING and getattr(tokenizer, "_vllm_mode", None) != mode:
-        raise ValueError(
-            f"{model.model} needs vLLM's {mode!r} chat encoding, which tokpool picks by the config.json beside the "
-            f"tokenizer. Copy the model's config.json to {model.tokenizer}, or remove --tokenizer."
-        )
-    if isinstance(tokenizer, PreTrainedTokenizerFast) and not isinstance(tokenizer, _native.Handle):
-        logger.warning("vLLM loads this model's tokenizer by itself, so it is served without tokpool.")
-    return RENDERER_REGISTRY.load_renderer(mode, config, tokenizer)

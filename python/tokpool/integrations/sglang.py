@@ -1,5 +1,6 @@
 """`TOKPOOL_SGLANG=1 python -m sglang.launch_server ...`."""
 
+import importlib
 import logging
 import os
 from typing import Any
@@ -8,6 +9,10 @@ from tokpool import _load
 
 logger = logging.getLogger(__name__)
 
+# Where the loaders are in SGLang 1.0 and in 0.5.
+_PACKAGES = ("sglang.srt.hf_transformers", "sglang.srt.utils.hf_transformers")
+_LOADERS = (("tokenizer", "get_tokenizer"), ("processor", "get_processor"))
+
 
 def register() -> None:
     """SGLang calls this in each of its processes."""
@@ -15,18 +20,38 @@ def register() -> None:
         return
     from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
-    for loader in ("tokenizer.get_tokenizer", "processor.get_processor"):
-        HookRegistry.register(f"sglang.srt.hf_transformers.{loader}", _after_loading, HookType.AFTER)
+    package = next(filter(_has_loaders, _PACKAGES), None)
+    if package is None:
+        # SGLang would log an ordinary exception, and serve without what was asked for.
+        raise SystemExit(
+            f"TOKPOOL_SGLANG is set, but this release of SGLang has its tokenizer loaders in neither "
+            f"{' nor '.join(_PACKAGES)}. tokpool supports SGLang 0.5.23 and 1.0.1; unset the variable to go on."
+        )
+    for module, loader in _LOADERS:
+        HookRegistry.register(f"{package}.{module}.{loader}", _after_loading, HookType.AFTER)
+
+
+def _has_loaders(package: str) -> bool:
+    try:
+        return all(hasattr(importlib.import_module(f"{package}.{module}"), loader) for module, loader in _LOADERS)
+    except ModuleNotFoundError as error:
+        if not (error.name or "").startswith("sglang."):
+            raise
+        return False
 
 
 def _after_loading(loaded: Any, *args: Any, **kwargs: Any) -> Any:
-    from transformers import PreTrainedTokenizerFast, ProcessorMixin
+    from transformers import ProcessorMixin
 
-    if isinstance(loaded, PreTrainedTokenizerFast):
-        loaded = _load.take_over(loaded)
-        logger.info("tokpool serves %s: %s", loaded.name_or_path, _load.info(loaded)["reason"])
-    elif isinstance(loaded, ProcessorMixin) and hasattr(loaded, "tokenizer"):
+    from tokpool._methods import in_own_module
+
+    if isinstance(loaded, ProcessorMixin) and hasattr(loaded, "tokenizer"):
         loaded.tokenizer = _after_loading(loaded.tokenizer)
+    elif _load.has_backend(loaded):
+        loaded = _load.take_over(loaded)
+        # The ERNIE server looks for functions in the module of the tokenizer's class.
+        loaded.__class__ = in_own_module(type(loaded))
+        logger.info("tokpool serves %s: %s", loaded.name_or_path, _load.info(loaded)["reason"])
     else:
-        logger.warning("%s has no Rust backend, so it is served without tokpool.", type(loaded).__name__)
+        logger.warning("tokpool is not used: %s has no backend from the tokenizers package.", type(loaded).__name__)
     return loaded

@@ -1,13 +1,77 @@
-"""`vllm serve MODEL --tokenizer-mode tokpool`."""
+"""`vllm serve MODEL --tokenizer-mode tokpool`.
+
+vLLM picks a tokenizer mode by the model's architecture, but only if it is given `auto`. So it is given that,
+and its pick is kept as `tokpool:MODE`, which reaches each of its processes with the model's config.
+"""
+
+import functools
+import importlib
+import logging
+from typing import Any
 
 MODE = "tokpool"
+OLDEST = "0.21"
+
+logger = logging.getLogger(__name__)
 
 
 def register() -> None:
-    """vLLM calls this in each of its processes. It names the mode, and loads nothing of it."""
-    from vllm.renderers.registry import RENDERER_REGISTRY
+    """vLLM calls this in each of its processes, flag or no flag, and some releases end on an exception."""
+    try:
+        _register()
+    except Exception as error:
+        logger.debug("%s", _unsupported(error))
+
+
+def _register() -> None:
+    """The flag itself comes first, so that in an old release it leads to the message of `__getattr__`."""
     from vllm.tokenizers.registry import TokenizerRegistry
 
-    if MODE not in TokenizerRegistry.tokenizers:
-        TokenizerRegistry.register(MODE, "tokpool.integrations._vllm_mode", "Loader")
-        RENDERER_REGISTRY.register(MODE, "tokpool.integrations._vllm_mode", "renderer")
+    if MODE in TokenizerRegistry.tokenizers:
+        return
+    modes = {f"{MODE}:{mode}": mode for mode in TokenizerRegistry.tokenizers}
+    TokenizerRegistry.register(MODE, __name__, "Loader:auto")
+
+    from vllm.config import ModelConfig
+    from vllm.renderers.registry import RENDERER_REGISTRY
+
+    RENDERER_REGISTRY.register(MODE, __name__, "renderer:auto")
+    for name, mode in modes.items():
+        TokenizerRegistry.register(name, __name__, f"Loader:{mode}")
+        RENDERER_REGISTRY.register(name, __name__, f"renderer:{mode}")
+    ModelConfig.__post_init__ = _keeping_the_pick(ModelConfig.__post_init__)
+
+
+def _keeping_the_pick(post_init: Any) -> Any:
+    @functools.wraps(post_init)
+    def __post_init__(config: Any, *args: Any, **kwargs: Any) -> None:
+        if config.tokenizer_mode != MODE:
+            post_init(config, *args, **kwargs)
+            return
+        config.tokenizer_mode = "auto"
+        post_init(config, *args, **kwargs)
+        picked = _implementation().servable(config.tokenizer_mode, config.model)
+        config.tokenizer_mode = MODE if picked == "auto" else f"{MODE}:{picked}"
+
+    return __post_init__
+
+
+def __getattr__(name: str) -> Any:
+    """vLLM's registries hold names, which it looks up here when the mode is used."""
+    kind, _, mode = name.partition(":")
+    if not mode:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if kind == "Loader":
+        return _implementation().Loader(mode)
+    return functools.partial(_implementation().renderer, mode)
+
+
+def _implementation() -> Any:
+    try:
+        return importlib.import_module("tokpool.integrations._vllm_mode")
+    except ImportError as error:
+        raise RuntimeError(_unsupported(error)) from error
+
+
+def _unsupported(cause: Exception) -> str:
+    return f"--tokenizer-mode {MODE} needs vLLM {OLDEST} or later, and this release lacks a part of it: {cause}"

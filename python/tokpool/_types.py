@@ -1,0 +1,66 @@
+"""The types of what tokpool returns. transformers is imported only by a type checker."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal, NotRequired, Protocol, SupportsIndex, TypedDict
+
+from tokpool import _native
+
+
+class Stream(Protocol):
+    """Turns ids into text as they arrive."""
+
+    @property
+    def stopped(self) -> str | None: ...
+    def step(self, id_or_ids: SupportsIndex | Iterable[SupportsIndex]) -> str: ...
+    def finish(self) -> str: ...
+
+
+class Info(TypedDict):
+    """A tokenizer that is not tokpool's has only the first two."""
+
+    path: Literal["fast", "general", "python", "transformers"]
+    reason: str
+    native_calls: NotRequired[bool]
+    native_decoding: NotRequired[bool]
+    slow_calls: NotRequired[dict[str, int]]
+    word_cache_bytes: NotRequired[int]
+    chat_cache_bytes: NotRequired[int]
+    chat_cache_capacity: NotRequired[int]
+    batch_threads: NotRequired[int]
+
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerFast
+
+    from tokpool._extras import Extras
+
+    class Tokenizer(PreTrainedTokenizerFast, Extras):
+        # transformers' own would let any misspelling pass. These are the names that it serves on every model.
+        __getattr__: None  # type: ignore[misc]
+        bos_token: str | None
+        eos_token: str | None
+        unk_token: str | None
+        sep_token: str | None
+        pad_token: str | None
+        cls_token: str | None
+        mask_token: str | None
+        bos_token_id: int | None
+        eos_token_id: int | None
+        unk_token_id: int | None
+        sep_token_id: int | None
+        pad_token_id: int | None
+        cls_token_id: int | None
+        mask_token_id: int | None
+        extra_special_tokens: list[str]
+        extra_special_tokens_ids: list[int]
+
+else:
+
+    class Tokenizer(_native.Handle):
+        """What every tokpool tokenizer is an instance of, beside its model's own class."""
+
+        __module__ = "tokpool"
+        __slots__ = ()
+
+        def __init__(self, *args: object, **kwargs: object) -> None:
+            raise TypeError("a tokpool.Tokenizer is made by tokpool.from_pretrained or tokpool.wrap")
