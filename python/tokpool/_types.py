@@ -1,7 +1,7 @@
 """The types of what tokpool returns. transformers is imported only by a type checker."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal, NotRequired, Protocol, SupportsIndex, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, Protocol, SupportsIndex, TypedDict, overload
 
 from tokpool import _native
 
@@ -30,7 +30,7 @@ class Info(TypedDict):
 
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerFast
+    from transformers import BatchEncoding, PreTrainedTokenizerFast
 
     from tokpool._extras import Extras
 
@@ -53,6 +53,14 @@ if TYPE_CHECKING:
         mask_token_id: int | None
         extra_special_tokens: list[str]
         extra_special_tokens_ids: list[int]
+
+        # A decorator hides the types of these two in transformers.
+        def __call__(self, *args: Any, **kwargs: Any) -> BatchEncoding: ...
+        @overload
+        def encode(self, *args: Any, return_tensors: str, **kwargs: Any) -> Any: ...
+        @overload
+        def encode(self, *args: Any, **kwargs: Any) -> list[int]: ...
+        def encode(self, *args: Any, **kwargs: Any) -> Any: ...
 
 else:
 

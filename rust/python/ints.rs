@@ -48,7 +48,7 @@ impl Ints {
         static INTS: Mutex<Option<Ints>> = Mutex::new(None);
         let mut ints = INTS.lock_py_attached(py).unwrap_or_else(|poisoned| poisoned.into_inner());
         let ints = ints.get_or_insert_with(|| Self {
-            address: bytemuck::zeroed_vec::<Cell>(MOST).leak().as_mut_ptr().expose_provenance(),
+            address: Box::leak(Box::<[Cell]>::new_uninit_slice(MOST)).as_mut_ptr().expose_provenance(),
             filled: 0,
             small: PyInt::new(py, 0).as_ptr().expose_provenance(),
         });
