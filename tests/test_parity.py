@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from same import alignments, assert_same, plain
 from tokenizers import Encoding
-from tokpool._cli import prompts
+from tokpool._cli import samples
 
-PIECES = [*prompts._AWKWARD, *prompts._SENTENCES, *zoo.TEXT.split(), "<s>", "</s>", "<mask>", "[SEP]", "<|endoftext|>"]
+PIECES = [*samples._AWKWARD, *samples._SENTENCES, *zoo.TEXT.split(), "<s>", "</s>", "<mask>", "[SEP]", "<|endoftext|>"]
 texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=6).map("".join)
 short_texts = texts.map(lambda text: text[:40])
 words = st.lists(short_texts, min_size=1, max_size=3)
@@ -158,7 +158,7 @@ def test_the_path_taken(name):
 
 @pytest.mark.parametrize("name", ["llama3", "bert", "t5", "two digits"])
 def test_work_that_is_spread_over_cores(name):
-    texts = prompts.ordinary(40)
+    texts = samples.ordinary(40)
     assert assert_same(zoo.pair(name), lambda tok: tok(texts, padding=True, return_tensors="np"))
     assert assert_same(zoo.pair(name), lambda tok: tok.encode(zoo.TEXT.join(texts)))
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import zoo
 from tokenizers import decoders, normalizers
-from tokpool._cli import compare, prompts
+from tokpool._cli import compare
 
 
 @pytest.fixture(autouse=True)
@@ -43,12 +43,12 @@ def while_reading(read, write, readers=3):
 @pytest.mark.parametrize("name", ["gpt2", "bert", "t5", "word suffix", "dropout", "python part"])
 def test_mixed_options(name):
     reference, pooled = zoo.pair(name)
-    tally = compare.race(pooled, reference, prompts.ordinary(1)[0] + "</s>", seconds=0.4)
+    tally = compare.race(pooled, reference, samples.ordinary(1)[0] + "</s>", seconds=0.4)
     assert set(tally) == {"right"}
 
 
 def test_the_same_race_catches_plain_transformers():
-    reference, shared, text = zoo.pair("bert")[0], zoo.load("bert"), prompts.ordinary(1)[0]
+    reference, shared, text = zoo.pair("bert")[0], zoo.load("bert"), samples.ordinary(1)[0]
     assert any(set(compare.race(shared, reference, text, seconds=0.5)) != {"right"} for _ in range(60))
 
 

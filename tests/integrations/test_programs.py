@@ -37,6 +37,7 @@ REPORTER = """
 import gc, signal, sys
 def report(*_):
     import tokpool
+    gc.unfreeze()
     found = [tokpool.info(each) for each in gc.get_objects() if issubclass(type(each), tokpool.Tokenizer)]
     print("tokenizers:", [(info["path"], info["chat_cache_bytes"] > 0) for info in found], flush=True)
 signal.signal(signal.SIGUSR1, report)

@@ -198,7 +198,9 @@ def as_architecture(name):
 @pytest.mark.parametrize("architecture", ["DeepseekV32ForCausalLM", "DeepseekV4ForCausalLM"])
 def test_the_mode_follows_the_resolved_architecture_and_not_the_tokenizers_folder(architecture):
     with as_architecture(architecture):
-        own, pooled = (pickle.loads(pickle.dumps(config(mode))) for mode in ("auto", "tokpool"))
+        own, pooled = (
+            pickle.loads(pickle.dumps(config(mode, hf_overrides={"index_topk": 1}))) for mode in ("auto", "tokpool")
+        )
     assert pooled.model_config.tokenizer_mode == f"tokpool:{own.model_config.tokenizer_mode}"
     renderers = [renderer_from_config(each) for each in (own, pooled)]
     assert type(renderers[0]) is type(renderers[1])
