@@ -88,6 +88,7 @@ def test_tables_as_spreadsheets_save_them(delimiter, above, quoting, read):
 
 
 def test_other_tables(read):
+    assert read("a.csv", "text\none\nInput; output\nText, in short") == ["one", "Input; output", "Text, in short"]
     assert read("a.csv", "Prompt\nid;prompt\n1;Hi, you") == ["Hi, you"]
     assert read("a.csv", "text\nHi, you\nthere") == ["Hi, you", "there"]
     assert read("a.csv", 'id, text\n1, "Hi, you"') == ["Hi, you"]

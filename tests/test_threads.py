@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import zoo
 from tokenizers import decoders, normalizers
-from tokpool._cli import compare
+from tokpool._cli import compare, samples
 
 
 @pytest.fixture(autouse=True)

@@ -16,6 +16,7 @@ class Patch:
     """In force until the end of its `with` block, or without one, for good."""
 
     def __enter__(self) -> Self:
+        _fast_class()  # outside the lock, since under `tokpool run` the thread that imports it takes the lock
         with _lock:
             if not _active:
                 _Loader.install()

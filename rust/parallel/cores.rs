@@ -1,20 +1,21 @@
 //! The cores that this thread may run on.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::cell::Cell;
 use std::thread::{self, JoinHandle};
 
 /// Their number, within the cgroup's quota. That takes several files to read, so it is read again only when
 /// the affinity has `changed`.
 pub fn usable(changed: impl FnOnce()) -> usize {
-    static COUNT: AtomicUsize = AtomicUsize::new(0);
-    static COUNTED_FOR: AtomicU64 = AtomicU64::new(0);
+    thread_local!(static COUNTED: Cell<Option<(u64, usize)>> = const { Cell::new(None) });
     let affinity = affinity::fingerprint();
-    if COUNT.load(Relaxed) == 0 || COUNTED_FOR.load(Relaxed) != affinity {
-        COUNT.store(thread::available_parallelism().map_or(1, usize::from), Relaxed);
-        COUNTED_FOR.store(affinity, Relaxed);
-        changed();
+    match COUNTED.get() {
+        Some((counted_for, count)) if counted_for == affinity => return count,
+        Some(_) => changed(),
+        None => {}
     }
-    COUNT.load(Relaxed)
+    let count = thread::available_parallelism().map_or(1, usize::from);
+    COUNTED.set(Some((affinity, count)));
+    count
 }
 
 /// Starts a thread on another core. In a virtual machine, Linux often queues it behind its busy parent

@@ -53,7 +53,7 @@ def _text(path: Path) -> str:
 
 def _looks_like_json(text: str, field: str | None) -> bool:
     first_line = text.lstrip().partition("\n")[0]
-    if first_line.startswith("{") and any(f'"{key}"' in first_line for key in (*prompts.KEYS, field)):
+    if first_line.startswith("{") and any(f'"{key}"' in first_line for key in ([field] if field else prompts.KEYS)):
         return True
     try:
         return isinstance(whole := json.loads(text), list) and all(isinstance(item, dict) for item in whole)

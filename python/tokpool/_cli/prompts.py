@@ -32,7 +32,8 @@ def of_record(record: Any, field: str | None) -> list[Prompt]:
     key = _key(record, field)
     if key is None:
         wanted = f'"{field}"' if field else '"text", "prompt" or "messages", or pass --field'
-        raise RecordError(f"expected an object with {wanted}; its keys are {', '.join(record) or 'none'}")
+        keys = ", ".join(key for key, value in record.items() if value is not None)
+        raise RecordError(f"expected an object with {wanted}; it has values for {keys or 'nothing'}")
     value = _unquoted(record[key]) if key in _CHAT_KEYS else record[key]
     if key in _CHAT_KEYS and not is_chat(value):
         raise RecordError(f'"{key}" must be a list of objects, each with a "role", or with "from" and "value"')
@@ -95,6 +96,7 @@ def _options(record: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(extra, dict):
         raise RecordError(f'"chat_template_kwargs" must be an object, not {type(extra).__name__}')
     options |= extra
+    options.pop("return_tensors", None)  # lists can be compared
     return {"add_generation_prompt": not options.get("continue_final_message")} | options
 
 

@@ -31,10 +31,11 @@ def records(text: str, names: Sequence[str]) -> list[tuple[int, dict[str, str]]]
     # Of the ways to read the file in which it has such a header, only those with the most columns are tried.
     found = [(header, dialect) for dialect in _DIALECTS if (header := _header(_top(text, dialect), wanted))]
     if not found:
-        widest = max((row for dialect in _DIALECTS for row in _top(text, dialect)), key=lambda row: len(row.cells))
+        rows = (row for dialect in _DIALECTS for row in _top(text, dialect))
+        widest = max(rows, key=lambda row: sum(map(bool, row.cells)))
         columns = ", ".join(repr(cell.strip()[:40]) for cell in widest.cells)
         missing = f'no column is named "{names[0]}"' if len(names) == 1 else "no column is plainly the prompt"
-        raise TableError(widest.line, f"{missing}; pick one of {columns} with --field")
+        raise TableError(widest.line, f"{missing}; pick one of {columns} with --field, or name a file of lines .txt")
     most, errors = max(len(header.cells) for header, _ in found), []
     for header, dialect in found:
         try:
@@ -72,14 +73,18 @@ def _top(text: str, dialect: dict[str, Any]) -> list[Row]:
 
 def _header(rows: list[Row], wanted: dict[str, str]) -> Row | None:
     """A title or a prompt may read just like a column's name, but a header is wider than every row above it."""
-    header, width = None, 0
-    for row in rows:
-        named = any(_plain(cell) in wanted for cell in row.cells)
+    width = 0
+    for row, below in zip(rows, [*rows[1:], Row(0, [])], strict=False):
         # With one column, a title is as wide as the header.
-        if named and (len(row.cells) > width or (header is None and width == 1)):
-            header = row
+        if _names(row, wanted) and (len(row.cells) > width or width == 1):
+            is_title = len(row.cells) == 1 < len(below.cells) and _names(below, wanted)
+            return below if is_title else row
         width = max(width, len(row.cells))
-    return header
+    return None
+
+
+def _names(row: Row, wanted: dict[str, str]) -> bool:
+    return any(_plain(cell) in wanted for cell in row.cells)
 
 
 def _below(header: Row, rows: list[Row], wanted: dict[str, str]) -> list[tuple[int, dict[str, str]]]:
