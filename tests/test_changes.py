@@ -180,7 +180,7 @@ def test_later_overrides_are_never_bypassed():
     base, loud, quiet = type(tok), tok.encode("LOG"), tok.encode("log")
 
     def shouting(self, text, **kwargs):
-        return base.__mro__[3]._encode_plus(self, text.upper(), **kwargs)
+        return base._original._encode_plus(self, text.upper(), **kwargs)
 
     class Later(base):
         _encode_plus = shouting

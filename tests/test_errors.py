@@ -100,6 +100,7 @@ def test_the_chat_cache_can_be_switched_off(restored_settings):
     assert tokpool.info(tok)["chat_cache_bytes"] > 0
 
 
+@pytest.mark.slow
 def test_settings_come_from_the_environment_without_importing_transformers(monkeypatch):
     monkeypatch.setenv("TOKPOOL_CHAT_CACHE", "off")
     monkeypatch.setenv("TOKPOOL_THREADS", "3")

@@ -126,6 +126,7 @@ sys.exit(7)
 
 
 @posix
+@pytest.mark.slow
 def test_run_passes_on_signals():
     script = "trap 'exit 9' TERM; echo ready; while :; do sleep 0.1; done"
     words = [sys.executable, "-m", "tokpool", "run", "--", "sh", "-c", script]
@@ -136,12 +137,14 @@ def test_run_passes_on_signals():
     assert command("run", "sh", "-c", "kill -PIPE $$").returncode == -signal.SIGPIPE
 
 
+@pytest.mark.slow
 def test_run_names_what_it_cannot_start():
     missing, empty = command("run", "no-such-program.py"), command("run")
     assert (missing.returncode, "tokpool run python no-such-program.py" in missing.stderr) == (127, True)
     assert (empty.returncode, "no command" in empty.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_version():
     assert command("--version").stdout == f"tokpool {tokpool.__version__}\n"
     assert tokpool.__version__.count(".") >= 2

@@ -83,6 +83,20 @@ def test_no_backend_edit_is_lost_to_another_threads_call():
     while_reading(read, write)
 
 
+def test_a_slow_thread_cannot_vouch_for_an_edit_that_it_has_not_seen():
+    _, tok = zoo.fresh_pair("qwen")
+    lower, upper, shared = tok.encode("log"), tok.encode("LOG"), tok._shared
+    outdated = tok._published().reading
+    tok.backend_tokenizer.normalizer = normalizers.Lowercase()
+    earlier_fetch = shared.changes.fetches()
+    assert [tok.encode("LOG") for _ in range(2)] == [lower] * 2 and not shared.changes.fetches()
+    tok.backend_tokenizer.normalizer = None
+    # What two threads that began their checks earlier do now.
+    shared.changes.settle(earlier_fetch)
+    assert shared.still_matches(outdated, 2)
+    assert tok.encode("LOG") == upper
+
+
 def test_concurrent_writers_each_get_their_own_id():
     _, tok = zoo.fresh_pair("qwen")
     size = len(tok)

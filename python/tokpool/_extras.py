@@ -2,12 +2,10 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from os.path import commonprefix
 from typing import Any, Literal, SupportsIndex, overload
 
 from tokpool import _methods, _native
-from tokpool._stream import StoppingStream, WindowStream
-from tokpool._types import Stream
+from tokpool._stream import StoppingStream, Stream, WindowStream
 
 
 class Extras:
@@ -100,7 +98,7 @@ def _bytes_between_letters(tokenizer: Any, ids: list[int]) -> list[bytes]:
     first, last = (tokenizer.encode(letter, add_special_tokens=False) for letter in "ab")
     without = decoded()
     texts = [decoded(id) for id in ids]
-    starts = [min(len(commonprefix([text, without])), len(without) - 1) for text in texts]  # noqa: RUF071
+    starts = [max(end for end in range(len(without) or 1) if text.startswith(without[:end])) for text in texts]
     return [
         text[start : len(text) - (len(without) - start)].encode() for text, start in zip(texts, starts, strict=True)
     ]

@@ -82,7 +82,9 @@ class Shared:
             return reading.matches(self.backend, scope, borrowed=self.borrowed)
         if not reading.matches(self.backend, EVERYTHING, borrowed=self.borrowed):
             return False
-        self.changes.settle(seen)
+        # After an edit and its undoing, an outdated reading matches again, and says nothing of the current one.
+        if not self._touched and self._reading is reading:
+            self.changes.settle(seen)
         return True
 
     def read(self) -> Reading:

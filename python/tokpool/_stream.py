@@ -1,9 +1,9 @@
-"""The decode streams that are written in Python."""
+"""The type of a decode stream, and the streams that are written in Python."""
 
 import operator
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, SupportsIndex
 
 from tokpool import _native
 
@@ -11,6 +11,15 @@ from tokpool import _native
 _CONTEXT = 16
 # The most ids that an unfinished character can take.
 _UNFINISHED = 3
+
+
+class Stream(Protocol):
+    """Turns ids into text as they arrive."""
+
+    @property
+    def stopped(self) -> str | None: ...
+    def step(self, id_or_ids: SupportsIndex | Iterable[SupportsIndex]) -> str: ...
+    def finish(self) -> str: ...
 
 
 class WindowStream:

@@ -1,18 +1,8 @@
 """The types of what tokpool returns. transformers is imported only by a type checker."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal, NotRequired, Protocol, SupportsIndex, TypedDict, overload
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, overload
 
 from tokpool import _native
-
-
-class Stream(Protocol):
-    """Turns ids into text as they arrive."""
-
-    @property
-    def stopped(self) -> str | None: ...
-    def step(self, id_or_ids: SupportsIndex | Iterable[SupportsIndex]) -> str: ...
-    def finish(self) -> str: ...
 
 
 class Info(TypedDict):

@@ -16,8 +16,10 @@ use super::engine::Engine;
 #[derive(Default)]
 pub struct Changes {
     epoch: AtomicU64,
-    /// How often the backend was handed out since it was last known to be tokpool's alone.
+    /// How often the backend was handed out, and how many of those are known to have left no edit unread.
+    /// Neither goes back, so a slow thread cannot settle a later fetch by an earlier one's number.
     fetches: AtomicU64,
+    settled: AtomicU64,
     /// By method and reason. It is locked only while attached and for no Python code, so no fork finds it held.
     slow_calls: Mutex<BTreeMap<String, u64>>,
 }
@@ -38,8 +40,10 @@ impl Changes {
         self.fetches.fetch_add(1, SeqCst);
     }
 
+    /// The number of the last fetch, or zero if that is settled.
     pub fn fetches(&self) -> u64 {
-        self.fetches.load(SeqCst)
+        let last = self.fetches.load(SeqCst);
+        if last > self.settled.load(SeqCst) { last } else { 0 }
     }
 
     fn count_slow_call(&self, method: &str, reason: &str) {
@@ -52,9 +56,9 @@ impl Changes {
         self.slow_calls.lock().map(|calls| calls.clone()).unwrap_or_default()
     }
 
-    /// Forgets `seen` fetches, unless there has been another.
+    /// Forgets the fetches up to `seen`.
     fn settle(&self, seen: u64) {
-        _ = self.fetches.compare_exchange(seen, 0, SeqCst, SeqCst);
+        self.settled.fetch_max(seen, SeqCst);
     }
 }
 
