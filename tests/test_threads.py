@@ -85,6 +85,7 @@ def test_no_backend_edit_is_lost_to_another_threads_call():
 
 def test_a_slow_thread_cannot_vouch_for_an_edit_that_it_has_not_seen():
     _, tok = zoo.fresh_pair("qwen")
+    tok.backend_tokenizer.normalizer = None
     lower, upper, shared = tok.encode("log"), tok.encode("LOG"), tok._shared
     outdated = tok._published().reading
     tok.backend_tokenizer.normalizer = normalizers.Lowercase()
