@@ -3,6 +3,8 @@
 import argparse
 import copy
 import random
+import statistics
+import string
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -46,6 +48,10 @@ def rows(model: str) -> Iterator[tuple[str, str]]:
     }
     for name, make_texts in texts.items():
         yield f"Two threads, {name}", two_threads(tok, make_texts)
+    # The longest text that keeps the GIL, of words that no cache has.
+    unseen = ["".join(rng.choices(string.ascii_letters + " " * 6, k=4000)) for _ in range(50)]
+    held = statistics.median(common.seconds(tok.encode, text) for text in unseen)
+    yield "4,000 random letters, with the GIL kept", f"{held * 1e6:.0f} µs"
     for name, unit in {
         "one letter": "a",
         "spaces": " ",
