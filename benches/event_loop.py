@@ -103,6 +103,8 @@ def main() -> None:
     args, rows = parser.parse_args(), []
     for way in tqdm(WAYS):
         with socket.create_server(("127.0.0.1", 0)) as listener, contextlib.ExitStack() as stack:
+            # asyncio does not set this on a listener that it is handed, and small replies would wait 40 ms.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             server = multiprocessing.get_context("spawn").Process(target=serve, args=(way, args.model, listener))
             server.start()
             stack.callback(server.join)
