@@ -10,7 +10,6 @@ from pathlib import Path
 
 import servers
 import zoo
-from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForCausalLM
 
 ROOT = Path(__file__).parents[2]
@@ -25,10 +24,12 @@ from sentence_transformers import SentenceTransformer
 model = SentenceTransformer(sys.argv[1], device="cpu")
 vector = model.encode(sys.argv[2]).tolist()
 import tokpool
-print(json.dumps([vector, tokpool.info(model.tokenizer)]))
+print(json.dumps([vector, isinstance(model.tokenizer, tokpool.Tokenizer) and tokpool.info(model.tokenizer)]))
 """
-    vector, info = json.loads(subprocess.check_output([*RUN, sys.executable, "-c", code, EMBEDDER, zoo.TEXT]))
-    assert vector == SentenceTransformer(EMBEDDER, device="cpu").encode(zoo.TEXT).tolist()
+    # Both run as children, because torch's last bits depend on a thread count that this process may not share.
+    program = [sys.executable, "-c", code, EMBEDDER, zoo.TEXT]
+    vector, info = json.loads(subprocess.check_output([*RUN, *program]))
+    assert json.loads(subprocess.check_output(program)) == [vector, False]
     assert (info["path"], info["slow_calls"]) == ("fast", {})
 
 
