@@ -23,7 +23,7 @@ pub struct Parts {
     pub decoder: Arc<[u8]>,
 }
 
-/// What a change does to the added tokens. Their patterns are filled in here.
+/// What a change does to the added tokens. Patterns that are empty are filled in here.
 pub enum Additions {
     More(Vec<Added>),
     All(Vec<Added>),
@@ -72,7 +72,7 @@ impl Snapshot {
             Some(old) => old.normalizer.clone(),
             None => Arc::new(Normalizer::new(&parse(&parts.normalizer)?)?),
         };
-        let lexicon = extended(lexicon, additions, &normalizer, same_normalizer.is_none());
+        let lexicon = extended(lexicon, additions, &normalizer);
         let same_text = same_normalizer.and(same_splitter);
         let pre_tokenizer: Value = if same_text.is_some() { Value::Null } else { parse(&parts.pre_tokenizer)? };
         let alphabet = same_text.map_or_else(|| Alphabet::of(&pre_tokenizer), |old| old.alphabet);
@@ -117,21 +117,14 @@ impl Snapshot {
     }
 }
 
-fn extended(lexicon: &Arc<Lexicon>, additions: Additions, normalizer: &Normalizer, renormalize: bool) -> Arc<Lexicon> {
-    let patterned = |added: Added| {
-        let content = &added.token.content;
-        Added {
-            pattern: if added.token.normalized { normalizer.normalized(content) } else { content.clone() },
-            ..added
-        }
+fn extended(lexicon: &Arc<Lexicon>, additions: Additions, normalizer: &Normalizer) -> Arc<Lexicon> {
+    let patterned = |added: Added| match &added.token {
+        _ if !added.pattern.is_empty() => added,
+        token if token.normalized => Added { pattern: normalizer.normalized(&token.content), ..added },
+        token => Added { pattern: token.content.clone(), ..added },
     };
-    let bare = || Lexicon::new(lexicon.vocabulary.clone());
     match additions {
-        Additions::All(all) => Arc::new(bare().with(all.into_iter().map(patterned))),
-        Additions::More(more) if renormalize => {
-            let earlier = lexicon.added.iter().map(|added| Added::clone(added));
-            Arc::new(bare().with(earlier.chain(more).map(patterned)))
-        }
+        Additions::All(all) => Arc::new(Lexicon::new(lexicon.vocabulary.clone()).with(all.into_iter().map(patterned))),
         Additions::More(more) if more.is_empty() => lexicon.clone(),
         Additions::More(more) => Arc::new(lexicon.with(more.into_iter().map(patterned))),
     }

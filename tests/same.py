@@ -2,8 +2,23 @@
 
 import os
 import sys
+from unittest import mock
 
+import pytest
 import transformers
+from tokpool._known import survey
+from tokpool._state import Shared
+
+
+def is_qualified(*groups):
+    """Whether this release of transformers has passed the tests of these groups, so that they must be native."""
+    return set(groups) <= set(survey.RECORD["releases"].get(transformers.__version__, ()))
+
+
+def qualifies(*groups, needs=()):
+    """For a test that asserts native calls. `tools/qualify.py` runs it for these groups."""
+    skip = pytest.mark.skipif(not is_qualified(*groups, *needs), reason="this release has not been qualified for it")
+    return lambda test: skip(pytest.mark.qualifies(*groups)(test))
 
 
 def is_native(call):
@@ -21,6 +36,14 @@ def is_native(call):
     finally:
         sys.setprofile(None)
     return not entered
+
+
+def compares(tok):
+    """Whether each call still looks for edits of the backend."""
+    tok.encode("a"), tok.encode("a")
+    with mock.patch.object(Shared, "compare", autospec=True, side_effect=Shared.compare) as compare:
+        tok.encode("a")
+    return compare.called
 
 
 def plain(value):
@@ -44,7 +67,14 @@ def alignments(encoding, depth=2):
 
 
 def assert_same(tokenizers, call):
-    """Returns the result, or None if both raise."""
+    """Returns the result. Neither side may raise."""
+    want, got = map(call, tokenizers)
+    assert plain(got) == plain(want)
+    return got
+
+
+def assert_same_outcome(tokenizers, call):
+    """For input that may be refused. Returns the result, or None if both raise."""
     reference, pooled = tokenizers
     try:
         want = call(reference)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tokpool
 import zoo
-from same import assert_same, is_native, plain
+from same import assert_same, is_native, is_qualified, plain
 from tokenizers import AddedToken, processors
 
 WINDOWS = {"truncation": "only_second", "max_length": 24, "stride": 4, "return_overflowing_tokens": True}
@@ -52,20 +52,36 @@ CALLS = {
 }
 
 
+def group_of(call):
+    if call in ("flat batch", "rows of arrays", "ignored keywords"):
+        return "decoding"
+    return "look-ups" if list(CALLS).index(call) >= list(CALLS).index("ids to tokens") else "encoding"
+
+
 @pytest.mark.parametrize("name", ["gpt2", "roberta", "bert", "t5", "mistral", "llama2", "word suffix", "dropout"])
-@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("call", [pytest.param(call, marks=pytest.mark.qualifies(group_of(call))) for call in CALLS])
 def test_a_call_is_exact_and_native(name, call):
     tokenizers = zoo.pair(name)
-    assert assert_same(tokenizers, CALLS[call]) is not None
+    # The first call may go to transformers, which logs a warning once.
+    assert_same(tokenizers, CALLS[call])
     before = tokpool.info(tokenizers[1])["slow_calls"]
-    assert is_native(lambda: CALLS[call](tokenizers[1])) or tokenizers[0].clean_up_tokenization_spaces
-    assert tokpool.info(tokenizers[1])["slow_calls"] == before or tokenizers[0].clean_up_tokenization_spaces
+    assert_same(tokenizers, CALLS[call])
+    if is_qualified(group_of(call), "encoding"):
+        assert is_native(lambda: CALLS[call](tokenizers[1]))
+        assert tokpool.info(tokenizers[1])["slow_calls"] == before
 
 
-@pytest.mark.parametrize("name", ["bert", "gpt2"])
-def test_cleaning_up_spaces(name):
-    ids = zoo.pair(name)[0].encode("it ' s a . b , do n't ! I 'm 've 're ?  . '  ' ")
-    assert assert_same(zoo.pair(name), lambda tok: tok.decode(ids, clean_up_tokenization_spaces=True))
+@pytest.mark.qualifies("decoding")
+@pytest.mark.parametrize("own", [False, True])
+@pytest.mark.parametrize("asked", [{}, *({"clean_up_tokenization_spaces": value} for value in (None, False, True))])
+@pytest.mark.parametrize("name", ["bert", "gpt2", "t5"])
+def test_cleaning_up_spaces(name, asked, own):
+    tokenizers = [copy.copy(tok) for tok in zoo.pair(name)]
+    ids = tokenizers[0].encode("it ' s a . b , do n't ! I 'm 've 're ?  . '  ' ; :")
+    for tok in tokenizers:
+        tok.clean_up_tokenization_spaces = own
+    for _ in range(2):
+        assert_same(tokenizers, lambda t: (t.decode(ids, **asked), t.decode([ids], **asked), t.batch_decode([ids], **asked)))
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ from unittest import mock
 import pytest
 import tokpool
 import zoo
-from same import assert_same, is_native
-from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
+from same import assert_same, compares, is_native
+from tokpool import _native
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 TEXT = "<|endoftext|> The <new> Harbour's LOG, the harbour [MASK] é" + zoo.TEXT
 
@@ -81,10 +82,81 @@ def test_a_change_takes_effect_and_survives_a_copy(change):
     assert assert_same((reference, copy.deepcopy(pooled)), behaviour)
 
 
-def test_a_normalized_added_token_follows_the_normalizer():
+@pytest.mark.parametrize("then_add", [False, True])
+@pytest.mark.parametrize("lowercase", [False, True])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_normalized_added_token_follows_the_normalizer_as_in_transformers(in_place, lowercase, then_add):
+    """One that is assigned renews what the tokens match, and one that is edited does not."""
+
+    def ids(tok):
+        return tok.encode("Quayside quayside É é Berth berth"), tok.convert_ids_to_tokens(len(tok) - 2)
+
     tokenizers = zoo.fresh_pair("bert")
     for tok in tokenizers:
-        tok.add_tokens(["Harbour's", "É"])
+        tok.backend_tokenizer.normalizer.lowercase = not lowercase
+        tok.add_tokens(["Quayside", "É"])
+    before = assert_same(tokenizers, ids)
+    for tok in tokenizers:
+        if in_place:
+            tok.backend_tokenizer.normalizer.lowercase = lowercase
+        else:
+            tok.backend_tokenizer.normalizer = normalizers.BertNormalizer(lowercase=lowercase)
+        tok.encode("a call in between")
+        tok.add_tokens(["Berth"] * then_add)
+    assert assert_same(tokenizers, ids) != before
+
+
+@pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.parametrize("step", [normalizers.Lowercase, lambda: normalizers.Precompiled((4096).to_bytes(4, 'little') + bytes(4097))])
+def test_a_character_map_that_is_replaced_in_a_sequence(step, keep):
+    tokenizers = zoo.fresh_pair("t5")
+    for tok in tokenizers:
+        tok.backend_tokenizer.normalizer = normalizers.Sequence([tok.backend_tokenizer.normalizer])
+    kept = [tok.backend_tokenizer.normalizer for tok in tokenizers if keep]
+    before = [assert_same(tokenizers, lambda tok: tok.encode("BARGE ﬁ")) for _ in range(2)]
+    for sequence in kept or [tok.backend_tokenizer.normalizer for tok in tokenizers]:
+        sequence[0] = step()
+    assert assert_same(tokenizers, lambda tok: tok.encode("BARGE ﬁ")) != before[0]
+
+
+@pytest.mark.parametrize(
+    ("part", "key", "step"),
+    [
+        ("normalizer", "normalizers", {"type": "Lowercase"}),
+        ("pre_tokenizer", "pretokenizers", {"type": "Whitespace"}),
+        ("post_processor", "processors", {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True}),
+    ],
+)
+def test_a_sequence_that_is_taken_out_of_another(part, key, step):
+    inner = {"type": "Sequence", key: [step, step]}
+    spec = json.loads(zoo.SHAPES["qwen"][1]().to_str()) | {part: {"type": "Sequence", key: [inner, step]}}
+    tokenizers = zoo.fresh_pair("qwen")
+    for tok in tokenizers:
+        setattr(tok.backend_tokenizer, part, getattr(Tokenizer.from_str(json.dumps(spec)), part)[0])
+    assert assert_same(tokenizers, behaviour)
+    assert not compares(tokenizers[1])
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_edits_through_the_instances_dict(keep):
+    tokenizers = zoo.fresh_pair("qwen")
+    kept = [vars(tok) for tok in tokenizers if keep]
+    edits = [
+        lambda attributes: setattr(attributes["_tokenizer"], "normalizer", normalizers.Lowercase()),
+        lambda attributes: attributes.update(_tokenizer=zoo.SHAPES["mistral"][1]()),
+    ]
+    for edit in edits:
+        before = [assert_same(tokenizers, behaviour) for _ in range(2)]
+        for attributes in kept or map(vars, tokenizers):
+            edit(attributes)
+        assert assert_same(tokenizers, behaviour) != before[0]
+
+
+def test_a_pattern_that_keeps_only_the_end_of_its_match():
+    tokenizers = zoo.fresh_pair("prefix space")
+    for tok in tokenizers:
+        split = pre_tokenizers.Split(Regex(r"\p{L}+\K|\S{1,3}+"), "isolated")
+        tok.backend_tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, pre_tokenizers.ByteLevel(use_regex=False)])
     assert assert_same(tokenizers, behaviour)
 
 
@@ -142,10 +214,10 @@ def test_comparing_ends_when_the_last_handle_is_dropped(name):
     for fetch in (lambda b: b, lambda b: b.model, lambda b: b.decoder):
         handle = fetch(tok.backend_tokenizer)
         assert tok.encode("a") == twin.encode("a")
-        assert tok._shared.changes.fetches() > 0
+        assert compares(tok)
         del handle
         tok.decode([5])
-        assert tok._shared.changes.fetches() == 0
+        assert not compares(tok)
 
 
 def test_refresh_finds_what_no_comparison_can():
@@ -158,7 +230,7 @@ def test_refresh_finds_what_no_comparison_can():
 
 def test_a_backend_outlives_its_tokenizer_as_an_ordinary_one():
     _, tok = zoo.fresh_pair("qwen")
-    backend, shared = tok.backend_tokenizer, weakref.ref(tok._shared)
+    backend, shared = tok.backend_tokenizer, weakref.ref(_native.published(tok).shared)
     del tok
     gc.collect()
     assert (shared(), vars(backend), backend.add_tokens(["<new>"])) == (None, {}, 1)
@@ -180,7 +252,7 @@ def test_later_overrides_are_never_bypassed():
     base, loud, quiet = type(tok), tok.encode("LOG"), tok.encode("log")
 
     def shouting(self, text, **kwargs):
-        return base._original._encode_plus(self, text.upper(), **kwargs)
+        return base._tokpool_original._encode_plus(self, text.upper(), **kwargs)
 
     class Later(base):
         _encode_plus = shouting

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tokpool
 import zoo
-from same import assert_same
+from same import assert_same, assert_same_outcome
 from tokenizers import AddedToken, Encoding, Regex, pre_tokenizers
 from transformers import ByT5Tokenizer
 
@@ -48,16 +48,17 @@ def test_bad_input(name, call, kind, message):
     assert assert_same(zoo.pair(name), lambda tok: tok(LONG))
 
 
+@pytest.mark.qualifies("look-ups", "encoding", "decoding")
 @pytest.mark.parametrize("value", [None, 5, 2.0, -1, True, b"x", "x", "", (), [[]], [None], {}, np.int64(3), 2**70])
 def test_odd_values_fail_or_pass_as_in_transformers(value):
     tokenizers = zoo.pair("bert")
     for key in ("text_pair", "truncation", "max_length", "stride", "add_special_tokens", "split_special_tokens"):
-        assert_same(tokenizers, lambda tok, key=key: tok(LONG, **{"truncation": True, "max_length": 16, key: value}))
+        assert_same_outcome(tokenizers, lambda tok, key=key: tok(LONG, **{"truncation": True, "max_length": 16, key: value}))
     for key in ("padding", "padding_side", "return_tensors", "return_length", "is_split_into_words", "verbose"):
-        assert_same(tokenizers, lambda tok, key=key: tok([LONG, "a"], **{"padding": True, key: value}))
+        assert_same_outcome(tokenizers, lambda tok, key=key: tok([LONG, "a"], **{"padding": True, key: value}))
     for method in ("encode", "decode", "batch_decode", "convert_ids_to_tokens", "convert_tokens_to_ids"):
         if (method, type(value)) != ("encode", tuple):  # an empty batch
-            assert_same(tokenizers, lambda tok, method=method: getattr(tok, method)(value))
+            assert_same_outcome(tokenizers, lambda tok, method=method: getattr(tok, method)(value))
 
 
 def test_an_empty_batch_gives_empty_lists():
@@ -115,7 +116,7 @@ def test_input_on_which_the_crate_panics(capfd):
     assert tok("a \u0301 b").tokens() == ["[CLS]", "a", "b", "[SEP]"]
     _, tok = zoo.fresh_pair("qwen")
     tok.backend_tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"(a+)+\1b"), "isolated")
-    with pytest.raises(ValueError, match="cannot process"):
+    with pytest.raises(ValueError, match=r"cannot process.*\(at onig.*\.rs:\d+\)"):
         tok.encode("a" * 50 + " b")  # Oniguruma gives up
     assert "panicked" not in capfd.readouterr().err
 

@@ -64,7 +64,7 @@ def test_a_stream_ends_before_the_first_stop_string(name, text, stops):
         (lambda t: t.token_bytes(-1), OverflowError, "id_or_ids"),
         (lambda t: t.token_bytes("a"), TypeError, "id_or_ids"),
         (lambda t: t.decode_stream(stop=["a", ""]), ValueError, "stop"),
-        (lambda t: t.decode_stream(stop=[5]), TypeError, "stop"),
+        (lambda t: t.decode_stream(stop=[5.0]), TypeError, "stop"),
     ],
 )
 def test_a_bad_argument_is_named(call, kind, message):

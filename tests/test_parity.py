@@ -10,7 +10,7 @@ import tokpool
 import zoo
 from hypothesis import given
 from hypothesis import strategies as st
-from same import alignments, assert_same, plain
+from same import alignments, assert_same, assert_same_outcome, plain
 from tokenizers import Encoding
 from tokpool._cli import samples
 
@@ -76,9 +76,10 @@ def compare_call(name, given_inputs, kwargs, side):
         read = [(out.tokens(i), out.word_ids(i), out.sequence_ids(i), *readings(out, i)) for i in rows]
         return plain(out), plain(ids), out.n_sequences, read, [alignments(encoding) for encoding in out.encodings[:3]]
 
-    return assert_same(zoo.pair(name), call) is not None
+    return assert_same_outcome(zoo.pair(name), call) is not None
 
 
+@pytest.mark.qualifies("encoding")
 @every_tokenizer
 def test_call(name):
     succeeded = []
@@ -106,6 +107,7 @@ def test_truncating_a_long_text(name, parts, max_length, side):
     assert_same(zoo.pair(name), call)
 
 
+@pytest.mark.qualifies("decoding")
 @every_tokenizer
 @given(texts, st.lists(st.integers(0, 700), max_size=5), st.booleans(), flags)
 def test_decode(name, text, extra, skip, clean):
@@ -113,11 +115,15 @@ def test_decode(name, text, extra, skip, clean):
     ids = [*reference.encode(text), *extra, len(reference) - 1, len(reference) + 3][len(extra) % 2 :]
     kwargs = {"skip_special_tokens": skip, "clean_up_tokenization_spaces": clean}
     for form in (ids, tuple(ids), ids[0], np.array(ids), [ids, [], ids[:1]], np.array([ids, ids]), []):
-        assert_same(tokenizers, lambda tok, form=form: tok.decode(form, **kwargs))
-        assert_same(tokenizers, lambda tok, form=form: tok.batch_decode(form, **kwargs))
+        # Whisper refuses a lone id, and so does `batch_decode` in later releases.
+        same = assert_same_outcome if type(form) is int else assert_same
+        same(tokenizers, lambda tok, form=form: tok.decode(form))
+        same(tokenizers, lambda tok, form=form: tok.decode(form, **kwargs))
+        same(tokenizers, lambda tok, form=form: tok.batch_decode(form, **kwargs))
     assert_same(tokenizers, lambda tok: tok.convert_ids_to_tokens(ids, skip_special_tokens=skip))
 
 
+@pytest.mark.qualifies("look-ups", "encoding")
 @every_tokenizer
 @given(texts)
 def test_tokens(name, text):
@@ -133,6 +139,7 @@ def test_tokens(name, text):
     assert_same(zoo.pair(name), call)
 
 
+@pytest.mark.qualifies("chats")
 @pytest.mark.parametrize("name", ["llama3", "smollm2"])
 @given(st.lists(texts, min_size=1, max_size=4), st.booleans())
 def test_chat_template(name, turns, sanitize):
@@ -142,6 +149,7 @@ def test_chat_template(name, turns, sanitize):
         assert assert_same(zoo.pair(name), call)
 
 
+@pytest.mark.qualifies("look-ups")
 @every_tokenizer
 def test_vocabulary(name):
     def call(tok):

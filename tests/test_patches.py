@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import inspect
+import re
 from pathlib import Path
 from unittest import mock
 
@@ -12,6 +13,7 @@ import transformers
 import zoo
 from same import assert_same, is_native
 from test_classes import build
+from tokpool import _native
 from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 CALLS = {
@@ -81,11 +83,11 @@ def test_a_spy_stays_inside_a_call_that_switches_modes():
 def test_many_writes_to_a_class_leave_calls_native():
     cls = type("Busy", (PreTrainedTokenizerFast,), {})
     tok = tokpool.wrap(cls(tokenizer_object=zoo.SHAPES["qwen"][1]()))
-    want, state = tok.encode("a"), tok._published()
+    want, state = tok.encode("a"), _native.published(tok)
     for count in range(3000):
         cls.count = count
         assert tok.encode("a") == want
-    assert tok._published() is state
+    assert _native.published(tok) is state
     cls.encode = lambda *_: "patched"
     assert tok.encode("a") == "patched"
 
@@ -97,12 +99,24 @@ def test_methods_look_like_the_models_own(bert):
         assert (inspect.signature(got), got.__doc__, got.__name__) == (inspect.signature(want), want.__doc__, name)
 
 
+def modules():
+    root = Path(tokpool.__file__).parent
+    for file in root.rglob("*.py"):
+        tree = ast.parse(file.read_text("utf-8"))
+        tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CHECKING")]
+        yield ".".join(file.relative_to(root.parent).with_suffix("").parts), tree
+
+
+def test_one_module_imports_the_tokenizers_package():
+    importing = re.compile(r"^\s*(from|import) tokenizers\b", re.MULTILINE)
+    assert [name for name, tree in modules() if importing.search(ast.unparse(tree))] == ["tokpool._backend.package"]
+
+
 def test_no_two_modules_import_each_other():
     graph = {}
-    for file in Path(tokpool.__file__).parent.glob("_[a-z]*.py"):
-        imports = [node for node in ast.walk(ast.parse(file.read_text("utf-8"))) if isinstance(node, ast.ImportFrom)]
-        graph[file.stem] = {
-            name for node in imports for name in (*node.module.split("."), *(a.name for a in node.names))
-        }
-    assert "_state" in graph["_view"]
+    for name, tree in modules():
+        imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+        graph[name] = {f"{node.module}.{alias.name}" for node in imports for alias in node.names}
+        graph[name] |= {node.module for node in imports} - {"tokpool"}
+    assert "tokpool._state" in graph["tokpool._view"]
     graphlib.TopologicalSorter(graph).prepare()

@@ -136,6 +136,32 @@ print("done")
 
 
 @posix
+def test_exit_with_a_daemon_thread_that_has_left_a_function_by_longjmp(run, tmp_path):
+    """libjpeg does so for a broken image."""
+    (tmp_path / "jump.c").write_text("#include <setjmp.h>\nvoid jump(void) { jmp_buf b; if (!setjmp(b)) longjmp(b, 1); }")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "jump.so", "jump.c"], cwd=tmp_path, check=True)
+    code = f"""
+import ctypes
+tok._encode_plus = lambda *args, **kwargs: [time.sleep(0.001) for _ in iter(int, 1)]
+repeat(lambda: (len(tok), ctypes.CDLL({str(tmp_path / "jump.so")!r}).jump(), tok("a")))
+time.sleep(0.3)
+print("done")
+"""
+    assert run(code) == "done"
+
+
+def test_a_recursive_macro_on_a_small_stack(run):
+    code = """
+template = "{% macro f(n) %}{{ f(n - 1) if n else 'end' }}{% endmacro %}{{ f(30) }}"
+render = lambda: print(tok.apply_chat_template([{"role": "user"}], chat_template=template, tokenize=False))
+render()
+threading.stack_size(max(64 << 10, os.sysconf("SC_THREAD_STACK_MIN")))
+threading.Thread(target=render).start()
+"""
+    assert run(code) == "end\nend"
+
+
+@posix
 @several_cores
 def test_the_threads_of_a_batch_can_be_capped(run):
     code = """
@@ -202,7 +228,7 @@ for turn in range(500):
     except KeyboardInterrupt:
         signal.setitimer(signal.ITIMER_REAL, 0)
     seen = elsewhere.submit(lambda: (setattr(tok, "padding_side", "left"), tok.encode(word + "!" + word))[1]).result(30)
-    assert seen == tok.encode(word + "!" + word) == tok._shared.backend.encode(word + "!" + word).ids
+    assert seen == tok.encode(word + "!" + word) == tokpool._native.published(tok).shared.backend.encode(word + "!" + word).ids
 print("done")
 """
     assert run(code) == "done"

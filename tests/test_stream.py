@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+import tokpool
 import zoo
 from hypothesis import given
 from hypothesis import strategies as st
+from same import is_qualified
 from test_parity import texts
-from tokpool import _native
 
 
 def pieces(tok, ids, **kwargs):
@@ -70,9 +71,30 @@ def test_invalid_bytes_are_not_hoarded(name):
 def test_a_bad_id_leaves_the_stream_usable(name):
     tok = zoo.pair(name)[1]
     stream, ids = tok.decode_stream(), tok.encode("👩", add_special_tokens=False)
-    assert isinstance(stream, _native.DecodeStream) == (name == "gpt2")
+    assert tokpool.info(tok)["native_decoding"] == (name == "gpt2" and is_qualified("decoding"))
     stream.step(ids[0])
     for bad, kind in ((-1, OverflowError), ([ids[1], -1], OverflowError), ("a", TypeError), (None, TypeError)):
         with pytest.raises(kind):
             stream.step(bad)
     assert "".join(stream.step(np.int64(id)) for id in ids[1:]) == "👩"
+
+
+@pytest.mark.parametrize("name", ["gpt2", "whisper"])
+@pytest.mark.parametrize("at_once", [False, True])
+@pytest.mark.parametrize(
+    ("stop", "include", "text", "consumed"),
+    [
+        (None, False, "one two<|endoftext|> three four", 5),
+        ("thr", False, "one two<|endoftext|> ", 4),
+        (["thr", "four"], True, "one two<|endoftext|> thr", 4),
+        (["two!", ...], False, "one two", 3),
+        ([..., "four"], True, "one two<|endoftext|>", 3),
+    ],
+)
+def test_a_stream_says_where_it_stopped(name, at_once, stop, include, text, consumed):
+    tok = zoo.pair(name)[1]
+    stops = [tok.eos_token_id if each is ... else each for each in stop] if isinstance(stop, list) else stop
+    stream = tok.decode_stream(stop=stops, include_stop=include)
+    ids = tok.encode("one two<|endoftext|> three four", add_special_tokens=False)
+    assert "".join([*map(stream.step, [iter(ids)] if at_once else ids), stream.finish()]) == text
+    assert (stream.consumed, stream.stopped) == (consumed, {5: None, 4: "thr", 3: tok.eos_token_id}[consumed])

@@ -1,5 +1,8 @@
 """Threads that share one tokenizer get a lone call's results."""
 
+import gc
+import itertools
+import signal
 import sys
 import sysconfig
 import threading
@@ -8,7 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import zoo
+from tokpool import _native
 from tokenizers import decoders, normalizers
+from tokpool._backend.reading import EVERYTHING
 from tokpool._cli import compare, samples
 
 
@@ -86,15 +91,12 @@ def test_no_backend_edit_is_lost_to_another_threads_call():
 def test_a_slow_thread_cannot_vouch_for_an_edit_that_it_has_not_seen():
     _, tok = zoo.fresh_pair("qwen")
     tok.backend_tokenizer.normalizer = None
-    lower, upper, shared = tok.encode("log"), tok.encode("LOG"), tok._shared
-    outdated = tok._published().reading
+    lower, upper, outdated = tok.encode("log"), tok.encode("LOG"), _native.published(tok)
     tok.backend_tokenizer.normalizer = normalizers.Lowercase()
-    earlier_fetch = shared.changes.fetches()
-    assert [tok.encode("LOG") for _ in range(2)] == [lower] * 2 and not shared.changes.fetches()
+    assert [tok.encode("LOG") for _ in range(2)] == [lower] * 2
     tok.backend_tokenizer.normalizer = None
-    # What two threads that began their checks earlier do now.
-    shared.changes.settle(earlier_fetch)
-    assert shared.still_matches(outdated, 2)
+    # What a thread that began its check earlier does now.
+    assert outdated.shared.compare(outdated.reading, EVERYTHING) == (False, False)
     assert tok.encode("LOG") == upper
 
 
@@ -119,7 +121,7 @@ def test_a_call_does_not_wait_for_a_write_in_progress():
         assert pool.submit(lambda: (tok.encode("<new>"), tok.pad_token)).result(timeout=30) == (before, "<pad>")
 
     with ThreadPoolExecutor(1) as pool:
-        tok._write(change)
+        _native.write(tok, change)
     assert tok.encode("<new>") == [len(tok) - 1]
 
 
@@ -197,14 +199,61 @@ def test_a_long_call_releases_the_gil(method):
 
 
 @pytest.mark.parametrize(
-    "build", [lambda tok: tok(["a b"] * 50_000), lambda tok: tok("a " * 200_000, return_offsets_mapping=True)]
+    "build", [lambda tok: tok(["a b"] * 200_000), lambda tok: tok("a " * 500_000, return_offsets_mapping=True)]
 )
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
 def test_building_a_large_result_gives_way_to_threads_and_signals(build):
-    tok, chances = zoo.pair("qwen")[1], []
-    # The interpreter hands the GIL over, and runs signal handlers, on entering a Python function.
-    sys.setprofile(lambda frame, event, _: event == "call" and chances.append(frame.f_code.co_name))
+    """Both note how many objects exist, which grows only while the result is built."""
+    tok, done, seen = zoo.pair("qwen")[1], threading.Event(), {"thread": [], "signal": []}
+
+    def watch():
+        while not done.wait(0.0002):
+            seen["thread"].append(gc.get_count()[0])
+
+    before = signal.signal(signal.SIGALRM, lambda *_: seen["signal"].append(gc.get_count()[0]))
+    gc.collect()
+    gc.disable()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(watch)
+        signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
+        try:
+            result = build(tok)
+            total = gc.get_count()[0]
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, before)
+            done.set()
+            gc.enable()
+    assert len(result["input_ids"]) >= 200_000
+    for counts in seen.values():
+        assert len({count for count in counts if total / 10 < count < total * 9 / 10}) > 2
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+@pytest.mark.parametrize("kind", [KeyboardInterrupt, TimeoutError])
+def test_what_a_signal_handler_raises_is_never_swallowed(kind):
+    tok, fired = zoo.pair("gpt2")[1], []
+    ids, tokens = tok.encode(zoo.TEXT * 200), tok.tokenize(zoo.TEXT * 200)
+    calls = [
+        lambda: tok.convert_tokens_to_ids(tokens),
+        lambda: tok.convert_ids_to_tokens(ids, skip_special_tokens=True),
+        lambda: tok.decode(ids),
+        lambda: tok([zoo.TEXT, "a"], padding=True, return_offsets_mapping=True),
+        lambda: (tok.all_special_ids, tok.special_tokens_map, tok.pad_token_id, tok.extra_special_tokens),
+        lambda: tok.apply_chat_template([{"role": "user", "n": 10**30}] * 2000, chat_template="{{ messages }}"),
+    ]
+
+    def interrupt(*_):
+        fired.append(True)
+        raise kind
+
+    before = signal.signal(signal.SIGALRM, interrupt)
     try:
-        build(tok)
+        for call, delay in itertools.product(calls, range(1, 30)):
+            call(), fired.clear()
+            with pytest.raises(kind):
+                signal.setitimer(signal.ITIMER_REAL, delay * 7e-5)
+                while not fired:
+                    call()
     finally:
-        sys.setprofile(None)
-    assert chances.count("<lambda>") > 50
+        signal.signal(signal.SIGALRM, before)

@@ -3,8 +3,8 @@
 from tokpool._async import AsyncTokenizer
 from tokpool._config import configure
 from tokpool._load import from_pretrained, info, wrap
-from tokpool._native import __version__
+from tokpool._native import DecodeStream, __version__
 from tokpool._patch import patch
-from tokpool._types import Tokenizer
+from tokpool._types import EncodedChat, Info, Tokenizer
 
-__all__ = ["AsyncTokenizer", "Tokenizer", "__version__", "configure", "from_pretrained", "info", "patch", "wrap"]
+__all__ = ["AsyncTokenizer", "DecodeStream", "EncodedChat", "Info", "Tokenizer", "__version__", "configure", "from_pretrained", "info", "patch", "wrap"]

@@ -6,9 +6,10 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence, Sized
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast, overload
 
 from tokpool._load import info, wrap
+from tokpool._types import EncodedChat
 
 if TYPE_CHECKING:
     from transformers import BatchEncoding
@@ -27,7 +28,7 @@ _GENERAL = 50
 
 
 class AsyncTokenizer:
-    """A tokenizer's five main calls as awaitables, with the same arguments and results.
+    """A tokenizer's main calls as awaitables, with the same arguments and results.
 
     Large calls run in `executor`, or in the loop's default one. A cancelled call that has already
     started there runs to its end, and its result is dropped.
@@ -66,6 +67,14 @@ class AsyncTokenizer:
     async def batch_decode(self, *args: Any, **kwargs: Any) -> list[str]:
         decode: Callable[..., list[str]] = self._tokenizer.batch_decode
         return await self._run(decode, self._decodes_briefly(args, kwargs), args, kwargs)
+
+    async def encode_chat(self, messages: _Chat, *, max_tokens: int | None = None, **kwargs: Any) -> EncodedChat:
+        kwargs["max_tokens"] = max_tokens
+        return await self._run(self._tokenizer.encode_chat, self._encodes_briefly((messages,), kwargs), (messages,), kwargs)
+
+    async def truncate_text(self, text: str, max_tokens: int, side: Literal["right", "left"] = "right") -> str:
+        args, cut = (text, max_tokens, side), self._tokenizer.truncate_text
+        return cast(str, await self._run(cut, _fits(args, self._inline_encoding // 4), args, {}))
 
     def _encodes_briefly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         # Padding and overflow windows can make a large result from a small text, and may be given by position.

@@ -4,11 +4,15 @@ import copy
 import pickle
 from typing import Any
 
-from tokenizers import Tokenizer
-
-from tokpool import _backend
-from tokpool._backend import Added, Reading
-from tokpool._state import Shared, patches_of
+from tokpool import _native
+from tokpool._backend import reading as readings
+from tokpool._backend.added import Added
+from tokpool._backend.package import Tokenizer
+from tokpool._backend.parts import apply_settings, build_backend, build_model, read_settings
+from tokpool._backend.reading import Reading
+from tokpool._backend.twin import patches_of
+from tokpool._publishing import attach
+from tokpool._state import Shared, attributes_of
 
 # Every release reads all earlier formats. tests/data holds a pickle of each.
 PICKLE_FORMAT = 1
@@ -19,36 +23,41 @@ _VOCABULARY = ("_vocab", "_merges", "_vocab_scores")
 
 def adopt(tokenizer: Any, plain: Any) -> Any:
     """Take over a plain tokenizer that nobody else holds."""
-    vars(tokenizer).update(vars(plain))
-    tokenizer._attach(Shared.of(vars(plain)["_tokenizer"]))
+    attributes_of(tokenizer).update(vars(plain))
+    return _attached(tokenizer, Shared.of(vars(plain)["_tokenizer"]))
+
+
+def _attached(tokenizer: Any, shared: Shared) -> Any:
+    # Under the lock, but with no write, which would first read the backend that the attributes came with.
+    _native.locked(_native.write_lock(), attach, tokenizer, shared)
+    _native.published(tokenizer)
     return tokenizer
 
 
 def deep_copy_of_plain(tokenizer: Any, plain: Any) -> Any:
     backend = vars(plain)["_tokenizer"]
-    return _fill(tokenizer, backend, _backend.read(backend), vars(plain).copy(), {id(plain): tokenizer}, set())
+    return _fill(tokenizer, backend, readings.read(backend), vars(plain).copy(), {id(plain): tokenizer}, set())
 
 
 def deep_copy(tokenizer: Any, source: Any, memo: dict[int, Any]) -> Any:
-    published, attributes = source._capture()
+    published, attributes = _native.capture(source)
     memo[id(source)] = tokenizer
     return _fill(tokenizer, published.shared.backend, published.reading, attributes, memo, published.shared.warned)
 
 
 def shallow_copy(tokenizer: Any, source: Any) -> Any:
     """As in transformers, the two share their backend, and so their added tokens."""
-    vars(tokenizer).update(vars(source))
-    tokenizer._attach(source._published().shared)
-    return tokenizer
+    attributes_of(tokenizer).update(attributes_of(source))
+    return _attached(tokenizer, _native.published(source).shared)
 
 
 def plain_copy(source: Any) -> Any:
     """An instance of the model's own class, for that class's own code to store."""
-    published, attributes = source._capture()
+    published, attributes = _native.capture(source)
     reading = published.reading
-    model = reading.model.handle if reading.model_fault else _backend.build_model(*reading.model_state())
-    backend = _rebuilt(source._original, attributes, published.shared.backend, reading, model)
-    return _plain(source._original, attributes | {"_tokenizer": backend})
+    model = reading.model.handle if reading.model_fault else build_model(*reading.model_state())
+    backend = _rebuilt(source._tokpool_original, attributes, published.shared.backend, reading, model)
+    return _plain(source._tokpool_original, attributes | {"_tokenizer": backend})
 
 
 def _fill(
@@ -61,19 +70,18 @@ def _fill(
 ) -> Any:
     del attributes["_tokenizer"]
     for name, value in attributes.items():
-        vars(tokenizer)[name] = value if name in _VOCABULARY else _deep_or_same(value, memo)
-    own = _rebuilt(tokenizer._original, attributes, backend, reading, reading.model.handle)
+        attributes_of(tokenizer)[name] = value if name in _VOCABULARY else _deep_or_same(value, memo)
+    own = _rebuilt(tokenizer._tokpool_original, attributes, backend, reading, reading.model.handle)
     shared = Shared(own, reading.of_copy(own), borrowed=True)
     shared.warned |= warned
-    tokenizer._attach(shared)
-    return tokenizer
+    return _attached(tokenizer, shared)
 
 
 def _rebuilt(original: type, attributes: dict[str, Any], backend: Tokenizer, reading: Reading, model: Any) -> Tokenizer:
-    own = _backend.build_backend(model, reading.parts, reading.added.values())
+    own = build_backend(model, reading.parts, reading.added.values())
     vars(own).update(patches_of(backend))
     _install(original, attributes, own)
-    _backend.apply_settings(own, _backend.read_settings(backend))
+    apply_settings(own, read_settings(backend))
     return own
 
 
@@ -100,16 +108,16 @@ def _plain(cls: type, attributes: dict[str, Any]) -> Any:
 
 
 def get_state(tokenizer: Any) -> dict[str, Any]:
-    published, attributes = tokenizer._capture()
+    published, attributes = _native.capture(tokenizer)
     shared, reading = published.shared, published.reading
-    original, parts = tokenizer._original, dict(reading.parts)
+    original, parts = tokenizer._tokpool_original, dict(reading.parts)
     for name, part in parts.items():
         if not isinstance(part, bytes):
             if not hasattr(original, "__setstate__"):
                 raise pickle.PicklingError(f"the backend's {name} is Python code, which cannot be pickled")
             parts[name] = b"null"  # the class puts it back, as RoFormer does
     if original.__getstate__ is not object.__getstate__:
-        attributes["_tokenizer"] = _backend.build_backend(reading.model.handle, parts, reading.added.values())
+        attributes["_tokenizer"] = build_backend(reading.model.handle, parts, reading.added.values())
         attributes = _plain(original, attributes).__getstate__()
     attributes.pop("_tokenizer", None)
     return {
@@ -119,7 +127,7 @@ def get_state(tokenizer: Any) -> dict[str, Any]:
         "model": reading.model_state(),
         "parts": parts,
         "added": [tuple(token) for token in sorted(reading.added.values())],
-        "settings": _backend.read_settings(shared.backend),
+        "settings": read_settings(shared.backend),
     }
 
 
@@ -129,12 +137,12 @@ def set_state(tokenizer: Any, state: dict[str, Any]) -> None:
             f"this tokenizer was pickled in format {state.get('format')!r}, and this release of tokpool reads "
             f"formats up to {PICKLE_FORMAT}; upgrade tokpool"
         )
-    model = _backend.build_model(*state["model"])
-    backend = _backend.build_backend(model, state["parts"], (Added(*token) for token in state["added"]))
+    model = build_model(*state["model"])
+    backend = build_backend(model, state["parts"], (Added(*token) for token in state["added"]))
     attributes = state["attributes"] | {"_tokenizer": backend}
-    plain = _plain(tokenizer._original, attributes)
-    if hasattr(tokenizer._original, "__setstate__"):
+    plain = _plain(tokenizer._tokpool_original, attributes)
+    if hasattr(tokenizer._tokpool_original, "__setstate__"):
         plain.__setstate__(attributes)
-    _install(tokenizer._original, vars(plain), backend)
-    _backend.apply_settings(backend, state.get("settings", {}))
+    _install(tokenizer._tokpool_original, vars(plain), backend)
+    apply_settings(backend, state.get("settings", {}))
     adopt(tokenizer, plain)

@@ -1,22 +1,17 @@
 """`BatchEncoding.encodings`, computed when first read."""
 
-import sys
+import functools
 from collections import UserList
+from collections.abc import Callable
 from typing import Any
 
-from tokenizers import Encoding
 from transformers import BatchEncoding
 
-from tokpool import _native
+from tokpool._backend.package import Encoding
 from tokpool._native import RowReader, Rows
 
 # What a `RowReader` answers as an `Encoding` does.
 _READ = frozenset(name for name in vars(RowReader) if name in vars(Encoding) and not name.startswith("_"))
-# The code of `BatchEncoding.word_ids` and its relatives, which read one such value from a row and drop the row.
-_READERS = frozenset(
-    id(code) for name in _READ if (code := getattr(vars(BatchEncoding).get(name), "__code__", None))
-    if code.co_qualname == f"BatchEncoding.{name}"
-)  # fmt: skip
 
 
 def _encoding(row: RowReader) -> Encoding:
@@ -31,7 +26,7 @@ class Encodings(UserList[Any]):
     # Native code sets this, without `__init__`. The others appear when they are first read.
     rows: Rows
     made: dict[int, Any]
-    readers: dict[int, RowReader]
+    readers: dict[int, Any]
 
     def __getattr__(self, name: str) -> Any:
         # Not cached_property, which on Python 3.11 takes one lock for all instances.
@@ -47,11 +42,14 @@ class Encodings(UserList[Any]):
     def __getitem__(self, index: Any) -> Any:
         if "data" in vars(self) or type(index) is not int or not 0 <= index < len(self.rows):
             return self.data[index]
-        # An `Encoding` can only be built from JSON, which costs several times as much as encoding the text.
-        if id(sys._getframe(1).f_code) in _READERS and index not in vars(self).get("made", ()):
-            readers = vars(self).setdefault("readers", {})
-            return readers[index] if index in readers else readers.setdefault(index, self.rows[index])
         return self._element(index)
+
+    def readable(self, index: Any) -> Any:
+        """What answers as that element does, without building an `Encoding` if there is none yet."""
+        known = vars(self)
+        if "data" in known or type(index) is not int or not 0 <= index < len(self.rows) or index in self.made:
+            return self[index]
+        return self.readers[index] if index in self.readers else self.readers.setdefault(index, self.rows[index])
 
     def _element(self, index: int) -> Any:
         if index in self.made:
@@ -111,14 +109,14 @@ class _Settled(Encodings):
         return given._real() if type(given) is StandIn and not given._row.overflows() else given
 
 
-def _settle(result: BatchEncoding) -> None:
+def settle(result: BatchEncoding) -> None:
     given = result._encodings
     if type(given) is list and given and type(given[0]) is StandIn:
         result._encodings = settled = _Settled.__new__(_Settled)
         settled.rows = settled.given = given  # type: ignore[assignment]
 
 
-def _to_tensors(result: BatchEncoding, kind: str) -> None:
+def to_tensors(result: BatchEncoding, kind: str) -> None:
     data = result.data
     if kind == "pt":
         import torch
@@ -129,4 +127,37 @@ def _to_tensors(result: BatchEncoding, kind: str) -> None:
         result.convert_to_tensors(kind)
 
 
-_native.set_result_types(BatchEncoding, Encodings, _to_tensors, _settle)
+class _Readable:
+    """Stands for `Encodings` during one of `BatchEncoding`'s methods that read one value from a row."""
+
+    def __init__(self, encodings: Encodings) -> None:
+        self._encodings = encodings
+
+    def __len__(self) -> int:
+        return len(self._encodings)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._encodings.readable(index)
+
+
+def _wrap(name: str, convert: Callable[[Encodings], Any]) -> None:
+    """On tokpool's results, that method of `BatchEncoding` runs on a copy with other encodings. Others are as before."""
+    method = getattr(BatchEncoding, name)
+
+    @functools.wraps(method)
+    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        attributes = vars(self)
+        if isinstance(encodings := attributes.get("_encodings"), Encodings):
+            self = object.__new__(type(self))
+            self.__dict__ = attributes | {"_encodings": convert(encodings)}
+        return method(self, *args, **kwargs)
+
+    setattr(BatchEncoding, name, wrapper)
+
+
+# A result must be of the class itself, so a subclass cannot do this. An `Encoding` can only be built from JSON, which
+# costs several times as much as encoding the text, and only a true list is pickled without naming a function.
+for _name in _READ:
+    if callable(vars(BatchEncoding).get(_name)):
+        _wrap(_name, _Readable)
+_wrap("__getstate__", list)

@@ -4,8 +4,9 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, SupportsIndex, overload
 
-from tokpool import _methods, _native
-from tokpool._stream import StoppingStream, Stream, WindowStream
+from tokpool import _native, _stream
+from tokpool._chat import encoded
+from tokpool._types import EncodedChat
 
 
 class Extras:
@@ -13,35 +14,35 @@ class Extras:
 
     def refresh(self: Any) -> None:
         """Read all of the backend again, for the few edits that tokpool cannot notice."""
-        if self._enter_view() is None:
-            self._write(self._published().shared.refresh)
+        if _native.enter_view(self) is None:
+            _native.write(self, _native.published(self).shared.refresh)
 
     def decode_stream(
         self: Any,
         prompt_ids: Sequence[int] = (),
         skip_special_tokens: bool = False,
         *,
-        stop: Iterable[str] | None = None,
-    ) -> Stream:
+        stop: str | int | Iterable[str | int] | None = None,
+        include_stop: bool = False,
+    ) -> _native.DecodeStream:
         """An object whose `step(id_or_ids)` returns the new text, and whose `finish()` returns the rest.
 
-        The text ends before the first of the `stop` strings, which is then the stream's `stopped`.
+        The text ends at the first of the strings and token ids in `stop`, which is then the stream's `stopped`.
         """
-        published, stops = self._published(), _stops(stop)
-        native = _methods.serves(published, "decode") and published.reading.engine.stream(
-            prompt_ids, skip_special_tokens
-        )
-        stream: Stream = native or WindowStream(self, prompt_ids, skip_special_tokens)
-        return StoppingStream(stream, stops) if stops else stream
+        return _stream.new(self, prompt_ids, skip_special_tokens, stop, include_stop)
+
+    def encode_chat(self: Any, messages: Iterable[Any], *, max_tokens: int | None = None, **kwargs: Any) -> EncodedChat:
+        """`apply_chat_template`'s ids for one conversation, and the places of the assistant's replies in them.
+
+        With `max_tokens`, the oldest turns are dropped until it fits. Leading system messages stay.
+        """
+        return encoded.encode_chat(self, messages, None if max_tokens is None else _checked_budget(max_tokens), kwargs)
 
     def truncate_text(self: Any, text: str, max_tokens: int, side: Literal["right", "left"] = "right") -> str:
         """The start of `text`, or with "left" its end, that encodes to at most `max_tokens` without special tokens."""
         if not isinstance(text, str):
             raise TypeError(f"text must be a str, not {type(text).__name__}")
-        if not hasattr(max_tokens, "__index__"):
-            raise TypeError(f"max_tokens must be an int, not {type(max_tokens).__name__}")
-        if (max_tokens := operator.index(max_tokens)) < 0:
-            raise ValueError(f"max_tokens must be 0 or more, not {max_tokens}")
+        max_tokens = _checked_budget(max_tokens)
         if side not in ("right", "left"):
             raise ValueError(f"side must be 'right' or 'left', not {side!r}")
 
@@ -71,22 +72,19 @@ class Extras:
     def token_bytes(self: Any, id_or_ids: Any) -> Any:
         """The bytes that a token adds to the middle of a text, or for several, a list of those."""
         single = getattr(id_or_ids, "ndim", 0) == 0 and hasattr(id_or_ids, "__index__")
-        ids, reading = _native.checked_ids([id_or_ids] if single else id_or_ids, "id_or_ids"), self._published().reading
-        found = None if reading.foreign or reading.decode_patch else reading.engine.token_bytes(ids)
+        ids, reading = _native.checked_ids([id_or_ids] if single else id_or_ids, "id_or_ids"), _native.published(self).reading
+        found = None if reading.engine_fault or reading.decode_patch else reading.engine.token_bytes(ids)
         if found is None:
             found = _bytes_between_letters(self, ids)
         return found[0] if single else found
 
 
-def _stops(stop: Any) -> list[str]:
-    if stop is None:
-        return []
-    stops = list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else [stop]
-    if not all(isinstance(each, str) for each in stops):
-        raise TypeError(f"stop must be a str or a list of str, not {stop!r}")
-    if "" in stops:
-        raise ValueError("stop must not hold an empty string")
-    return stops
+def _checked_budget(max_tokens: Any) -> int:
+    if not hasattr(max_tokens, "__index__"):
+        raise TypeError(f"max_tokens must be an int, not {type(max_tokens).__name__}")
+    if (budget := operator.index(max_tokens)) < 0:
+        raise ValueError(f"max_tokens must be 0 or more, not {budget}")
+    return budget
 
 
 def _bytes_between_letters(tokenizer: Any, ids: list[int]) -> list[bytes]:

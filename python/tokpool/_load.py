@@ -37,7 +37,7 @@ def info(tokenizer: object) -> Info:
     """Which path a tokenizer takes and why, with the sizes of its caches."""
     if not isinstance(tokenizer, Tokenizer):
         return {"path": "transformers", "reason": "it is not a tokpool tokenizer"}
-    from tokpool._tokenizer import describe
+    from tokpool._info import describe
 
     return cast(Info, describe(tokenizer))
 
@@ -61,32 +61,41 @@ def take_over(tokenizer: Any) -> Any:
 
 
 def has_backend(tokenizer: object) -> bool:
-    """Whether it is a fast tokenizer whose backend is still from the tokenizers package."""
-    import tokenizers
-    from transformers import PreTrainedTokenizerFast
+    """Whether it is a fast tokenizer with a backend that tokpool knows."""
+    return isinstance(tokenizer, Tokenizer) or not lack(tokenizer)
 
-    return isinstance(tokenizer, PreTrainedTokenizerFast) and isinstance(
-        vars(tokenizer).get("_tokenizer"), tokenizers.Tokenizer
-    )
+
+def lack(tokenizer: object) -> str:
+    """Why tokpool cannot serve it, or ""."""
+    name, backend = type(tokenizer).__name__, getattr(tokenizer, "__dict__", {}).get("_tokenizer")
+    if backend is None:
+        return f"{name} has no Rust backend"
+    try:
+        from transformers import PreTrainedTokenizerFast
+
+        from tokpool._backend import package
+    except ImportError as error:
+        return f"{name} has no Rust backend that tokpool knows ({error})"
+    if isinstance(tokenizer, PreTrainedTokenizerFast) and isinstance(backend, package.Tokenizer):
+        return ""
+    return f"{name} has no Rust backend that tokpool knows (it has a {type(backend).__module__}.{type(backend).__name__})"
 
 
 def _pool(given: Any, strict: bool, *, owned: bool) -> Any:
     if isinstance(given, Tokenizer):
         return given
-    from tokpool._copying import adopt, deep_copy_of_plain
-    from tokpool._tokenizer import blank
-
     if has_backend(given):
-        return (adopt if owned else deep_copy_of_plain)(blank(type(given)), given)
+        from tokpool import _copying, _tokenizer
+
+        return (_copying.adopt if owned else _copying.deep_copy_of_plain)(_tokenizer.blank(type(given)), given)
     from transformers import PreTrainedTokenizerBase, ProcessorMixin
 
-    name = type(given).__name__
     if isinstance(given, ProcessorMixin):
         if any(map(has_backend, vars(given).values())):
             return _with_own_tokenizers(given)
     elif not isinstance(given, PreTrainedTokenizerBase) and not hasattr(given, "convert_ids_to_tokens"):
-        raise TypeError(f"expected a transformers tokenizer or processor, got {name}")
-    message = f"{name} has no Rust backend, so tokpool cannot speed it up or make it safe for threads"
+        raise TypeError(f"expected a transformers tokenizer or processor, got {type(given).__name__}")
+    message = f"{lack(given)}, so tokpool cannot speed it up or make it safe for threads"
     if strict:
         raise TypeError(message)
     warnings.warn(f"{message}; it is returned unchanged", stacklevel=3)
@@ -112,7 +121,6 @@ def _name_broken_file(error: BaseException, name_or_path: str | os.PathLike[str]
     """transformers reports a line and a column, but not in which file."""
     if not isinstance(error, Exception) and not is_panic(error):
         return
-    from tokenizers import Tokenizer
     from transformers.utils import cached_file
 
     where = {key: kwargs[key] for key in ("cache_dir", "revision", "subfolder") if key in kwargs}
@@ -127,7 +135,11 @@ def _name_broken_file(error: BaseException, name_or_path: str | os.PathLike[str]
             with open(path, encoding="utf-8") as file:
                 json.load(file)
             if name == "tokenizer.json":
-                Tokenizer.from_file(path)
+                from tokpool._backend import package
+
+                package.Tokenizer.from_file(path)
+        except ImportError:
+            continue
         except KeyboardInterrupt:
             raise
         except BaseException:

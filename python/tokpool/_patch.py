@@ -65,11 +65,12 @@ class _Loader:
                 _fast_class().from_pretrained = loader.replaced
 
     def __get__(self, instance: object, owner: type) -> Any:
-        inherited = super(_fast_class(), owner).from_pretrained  # type: ignore[misc]
-        load = inherited if self.replaced is None else self.replaced.__get__(instance, owner)
+        base = _fast_class()
 
-        @functools.wraps(inherited.__func__)
-        def from_pretrained(_: type, /, *args: Any, **kwargs: Any) -> Any:
+        # Whoever wraps this function calls it with other classes than `owner`.
+        @functools.wraps(super(base, owner).from_pretrained.__func__)  # type: ignore[misc]
+        def from_pretrained(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+            load = super(base, cls).from_pretrained if self.replaced is None else self.replaced.__get__(None, cls)  # type: ignore[misc]
             loaded = load(*args, **kwargs)
             wanted = _active and not _load.wants_plain.get()
             return _load.take_over(loaded) if wanted else loaded

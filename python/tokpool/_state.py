@@ -1,24 +1,44 @@
-"""The changeable side of a tokenizer: its real backend, and how edits to it are noticed.
+"""The changeable side of a tokenizer: its real backend, and how a call knows that what it reads is current.
 
-Calls never use the real backend. They use a `Reading` of it, which is taken again after a write. Once the
-backend has been handed out, each call compares it, until nothing outside tokpool holds it or a part of it.
+Calls never use the real backend. They use a state: a `Reading` of it, a `Survey` of the class, and the attributes.
+Before each call, `rust/python/state.rs` asks one question about each of the three:
+
+- *The attributes.* Is the state retired? A write retires it first. A method that is put into `__dict__` behind
+  tokpool's back shows in their number.
+- *The class.* Do the survey's bindings hold? CPython's version tag of the class answers that.
+- *The backend.* Has `Shared.version` moved since the state was found to match it? It moves after a write, and when the
+  backend or `__dict__` is handed out. The call then runs `Shared.compare`, and so does every later one until nothing
+  outside tokpool holds the backend or a part of it. Added tokens and training take too long to compare, so the
+  backend's methods for them report each use.
 """
 
+import functools
 import logging
-import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
-from tokenizers import Tokenizer
+from transformers import PreTrainedTokenizerFast
 
-from tokpool import _backend, _native
-from tokpool._backend import EVERYTHING, Added, Reading
+from tokpool import _native
+from tokpool._backend import reading as readings
+from tokpool._backend import sharing
+from tokpool._backend.added import Added, add_and_read
+from tokpool._backend.package import Tokenizer
+from tokpool._backend.parts import build_model
+from tokpool._backend.reading import EVERYTHING, Reading
+from tokpool._backend.twin import Reporter, Twin
 
 logger = logging.getLogger("tokpool")
 
-# What these change takes milliseconds to compare, so they report it themselves.
+# The descriptor of an instance's `__dict__`. Others get that through `Pooled`, which hands out the backend.
+DICT = next(vars(base)["__dict__"] for base in PreTrainedTokenizerFast.__mro__ if "__dict__" in vars(base))
+attributes_of: Callable[[Any], dict[str, Any]] = DICT.__get__
+
 _ADDING = ("add_tokens", "add_special_tokens")
-_TRAINING = ("train", "train_from_iterator")
+_REPORTED = (*_ADDING, "train", "train_from_iterator")
+# Twins that wait for the next method that wants one. More are made as needed.
+_MOST_IDLE = 32
 
 
 class Shared:
@@ -26,93 +46,112 @@ class Shared:
 
     def __init__(self, backend: Tokenizer, reading: Reading, *, borrowed: bool) -> None:
         self.backend = backend
-        self._reporters = {name: _Reporter(self, name) for name in (*_ADDING, *_TRAINING)}
-        self.changes = _native.Changes()
+        self.version = _native.Version()
+        self.counts = _native.Counts()
         # Whether the backend's model belongs to another tokenizer, and so must not be edited.
         self.borrowed = borrowed
         # Each has the backend in its `__dict__`.
         self.tokenizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        # The reasons for leaving the fast path that have been logged.
+        self.warned: set[str] = set()
+        self._idle: list[Twin] = []
+        self._to_read: tuple[Reading, Tokenizer] | None = None
         # The rest is written under the lock, each before the edit that it announces, so that the next
         # call finishes what an interrupt cut short.
         self._reading = reading
+        # The tokens that were added since the reading, or None if they are not known.
         self._additions: dict[int, Added] | None = {}
-        self._touched = self._trained = False
-        # The reasons for leaving the fast path that have been logged.
-        self.warned: set[str] = set()
-        for name, reporter in self._reporters.items():
-            vars(backend).setdefault(name, reporter)
+        self._trained = False
+        # Twins that someone has kept. Their edits count as the backend's.
+        self._kept: list[Twin] = []
+        for name in _REPORTED:
+            vars(backend).setdefault(name, _Reporter(self, name))
 
     def __del__(self) -> None:
         # This also runs at exit, when the module's own names are gone.
         namespace = self.backend.__dict__
-        for name, reporter in self._reporters.items():
-            if namespace.get(name) is reporter:
+        for name, value in namespace.copy().items():
+            if getattr(value, "reports_to", None) == id(self):
                 del namespace[name]
 
     @classmethod
     def of(cls, backend: Tokenizer) -> "Shared":
-        """For a backend that came from outside, where someone may still hold it."""
         reporter = vars(backend).get(_ADDING[0])
         shared = reporter.shared() if isinstance(reporter, _Reporter) else None
-        shared = shared or cls(backend, _backend.read(backend), borrowed=False)
-        shared.changes.note_fetch()
-        return shared
-
-    def patches(self) -> dict[str, Any]:
-        return patches_of(self.backend)
+        return shared or cls(backend, readings.read(backend), borrowed=False)
 
     def hand_out(self) -> Tokenizer:
         """The real backend, for someone who may keep and edit it."""
         if self.borrowed:
             _native.locked(_native.write_lock(), self._own_model)
-        backend = self.backend  # counted as held before the fetch is noted
-        self.changes.note_fetch()
+        backend = self.backend  # counted as held before the version moves
+        self.version.advance()
         return backend
 
-    def touch(self) -> Tokenizer:
-        """The real backend, for the write in progress."""
-        self._touched = True
-        self.changes.advance()
-        return self.backend
-
-    def still_matches(self, reading: Reading, scope: int) -> bool:
-        """Native code asks this before each call while the backend has been fetched."""
-        seen = self.changes.fetches()
-        if self._is_held(reading):
-            return reading.matches(self.backend, scope, borrowed=self.borrowed)
-        if not reading.matches(self.backend, EVERYTHING, borrowed=self.borrowed):
-            return False
-        # After an edit and its undoing, an outdated reading matches again, and says nothing of the current one.
-        if not self._touched and self._reading is reading:
-            self.changes.settle(seen)
-        return True
+    def compare(self, reading: Reading, scope: int) -> tuple[bool, bool]:
+        """Whether the reading is current for a call of this scope, and whether it stays so until the version moves."""
+        settled = not self._is_held()
+        if self._reading is not reading or self._additions != {} or any(twin.is_edited() for twin in self._kept):
+            return False, False
+        return reading.matches(self.backend, EVERYTHING if settled else scope, borrowed=self.borrowed), settled
 
     def read(self) -> Reading:
         """The backend as it is now. The caller holds the lock."""
-        old, announced = self._reading, self._touched or self._trained or self._additions != {}
-        if not announced and (
-            not self.changes.fetches() or old.matches(self.backend, EVERYTHING, borrowed=self.borrowed)
-        ):
-            return old
-        self.touch()
-        self.borrowed = self.borrowed and old.model.is_in(self.backend)
-        new = _backend.read(self.backend, None if self._trained else old, self._additions, borrowed=self.borrowed)
-        if self._is_held(new):
-            self.changes.note_fetch()
-        self._reading, self._additions = new, {}
-        self._touched = self._trained = False
+        kept = self._kept
+        unheld = [twin for twin in kept if not twin.is_held()]
+        for twin in kept:
+            twin.pass_on(self.backend)
+        if self._trained:
+            new = readings.read(self.backend)
+        else:
+            new = readings.read_again(self.backend, self._reading, self._additions, borrowed=self.borrowed)
+        self.borrowed = self.borrowed and new.model.address == self._reading.model.address
+        self._reading, self._additions, self._trained = new, {}, False
+        self._kept = [twin for twin in kept if twin not in unheld]
+        for twin in self._kept:
+            twin.follow(self.backend, new)
         return new
 
     def refresh(self) -> None:
         """Have the next reading take all of the backend again."""
         self._additions, self._trained = None, not self.borrowed
-        self.changes.advance()
+        self.version.advance()
+
+    def lend(self) -> Twin:
+        """A twin for one thread, which must then make it follow a reading."""
+        try:
+            return self._idle.pop()
+        except IndexError:
+            twin = Twin()
+        for name in _REPORTED:
+            vars(twin.backend)[name] = _Reporter(self, name, twin)
+        return twin
+
+    def take_back(self, twin: Twin) -> None:
+        if twin.is_held():
+            _native.locked(_native.write_lock(), lambda: self._kept.append(twin))
+        elif len(self._idle) < _MOST_IDLE:
+            twin.rest()
+            self._idle.append(twin)
+        # Its model is the backend's, and may have been edited or kept.
+        self.version.advance()
+
+    def backend_to_read(self, reading: Reading) -> Tokenizer:
+        """A twin for any number of threads, which promise not to edit it."""
+        known = self._to_read
+        if known is None or known[0] is not reading:
+            twin = Twin()
+            twin.follow(self.backend, reading)
+            known = self._to_read = reading, twin.backend
+        return known[1]
 
     def warn_if_slow(self, reading: Reading, name: str) -> None:
-        reason = reading.foreign or reading.engine.slow_reason
+        reason = reading.engine_fault or reading.engine.slow_reason
         if reason and reason not in self.warned:
             self.warned.add(reason)
             logger.warning("%s is not on tokpool's fast path, because %s. Its results are the same.", name, reason)
+        if doubt := sharing.doubt():
+            warn_once(doubt)
 
     def added_tokens_of(self, reading: Reading) -> Any:
         """`get_added_tokens_decoder` as it was at that reading."""
@@ -121,45 +160,61 @@ class Shared:
             return tokens
         return {id: token.token() for id, token in sorted(reading.added.items())}
 
-    def _is_held(self, reading: Reading) -> bool:
-        # Beside the tokenizers', there is this object's reference and the argument's.
-        if sys.getrefcount(self.backend) > len(self.tokenizers) + 2:
+    def _is_held(self) -> bool:
+        tokenizers = list(self.tokenizers.values())
+        # Each tokenizer and its state refer to its attributes, and each of those and this object to the backend.
+        if any(sharing.has_other_references(functools.partial(attributes_of, each), 2) for each in tokenizers):
             return True
-        return reading.has_outside_handle(self.backend, borrowed=self.borrowed)
+        if sharing.has_other_references(lambda: self.backend, len(tokenizers) + 1):
+            return True
+        # The backend, the reading, the handle that is made here, and the twins.
+        own = 3 + len(self._kept) + bool(self._to_read and self._to_read[0].model is self._reading.model)
+        if not self.borrowed and sharing.handles("model", self.backend.model) > own:
+            return True
+        return self._reading.has_outside_part(self.backend) or any(twin.is_held() for twin in self._kept)
 
     def _add(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         known, self._additions = self._additions, None
-        self.changes.advance()
-        result, added = _backend.add_and_read(self.backend, method, *args, **kwargs)
+        # A write moves the version when it ends, so that other threads need not wait for it.
+        if not any(map(_native.is_writing, self.tokenizers.values())):
+            self.version.advance()
+        result, added = add_and_read(self.backend, method, *args, **kwargs)
         self._additions = None if known is None else known | added
         return result
 
     def _own_model(self) -> None:
         reading = self.read()
         if self.borrowed and not reading.model_fault:
-            self.touch().model = _backend.build_model(*reading.model_state())
+            self.backend.model = build_model(*reading.model_state())
             self._reading = reading.of_copy(self.backend)
         self.borrowed = False
 
 
-class _Reporter:
-    """Stands in a backend's `__dict__` for one of its methods, and tells the `Shared` of each use."""
+class _Reporter(Reporter):
+    """Runs one of the methods of a backend or of its twin on the backend, and tells the `Shared`."""
 
-    def __init__(self, shared: Shared, method: str) -> None:
-        # A strong reference would make a cycle, which the collector cannot follow through a backend.
-        self.shared, self.__name__ = weakref.ref(shared), method
+    def __init__(self, shared: Shared, method: str, twin: Twin | None = None) -> None:
+        # Strong references would make cycles, which the collector cannot follow through a backend.
+        self.shared, self._twin = weakref.ref(shared), twin and weakref.ref(twin)
+        self.__name__, self.reports_to = method, id(shared)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if (shared := self.shared()) is None:
             raise ReferenceError(f"the tokenizer is gone; fetch {self.__name__} from its backend again")
-        if self.__name__ in _ADDING:
-            return _native.locked(_native.write_lock(), shared._add, self.__name__, args, kwargs)
+        lock, twin = _native.write_lock(), self._twin and self._twin()
+        if twin:
+            _native.locked(lock, twin.pass_on, shared.backend)
         try:
+            if self.__name__ in _ADDING:
+                return _native.locked(lock, shared._add, self.__name__, args, kwargs)
             return getattr(Tokenizer, self.__name__)(shared.backend, *args, **kwargs)
         finally:
-            _native.locked(_native.write_lock(), shared.refresh)
+            if self.__name__ not in _ADDING:
+                _native.locked(lock, shared.refresh)
+            if twin:
+                twin.follow(shared.backend, _native.locked(lock, shared.read))
 
 
-def patches_of(backend: Tokenizer) -> dict[str, Any]:
-    """What others have put on the backend instance."""
-    return {name: value for name, value in vars(backend).copy().items() if not isinstance(value, _Reporter)}
+@functools.cache
+def warn_once(message: str) -> None:
+    logger.warning("%s. Its results are the same.", message)

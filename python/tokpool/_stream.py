@@ -1,9 +1,7 @@
-"""The type of a decode stream, and the streams that are written in Python."""
+"""`decode_stream`: its arguments, and the decoding of those tokenizers that native code has no table for."""
 
-import operator
-import threading
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol, SupportsIndex
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from tokpool import _native
 
@@ -13,57 +11,59 @@ _CONTEXT = 16
 _UNFINISHED = 3
 
 
-class Stream(Protocol):
-    """Turns ids into text as they arrive."""
-
-    @property
-    def stopped(self) -> str | None: ...
-    def step(self, id_or_ids: SupportsIndex | Iterable[SupportsIndex]) -> str: ...
-    def finish(self) -> str: ...
+def new(tokenizer: Any, prompt_ids: Sequence[int], skip: bool, stop: Any, include_stop: bool) -> _native.DecodeStream:
+    published, (strings, ids) = _native.published(tokenizer), _stops(stop)
+    has_table = "decode" not in published.reasons and published.engine.has_decoding_table
+    window = None if has_table else _Window(tokenizer, prompt_ids, skip)
+    return _native.new_stream(published, window, prompt_ids, skip, strings, ids, include_stop)
 
 
-class WindowStream:
+def _stops(stop: Any) -> tuple[list[str], list[Any]]:
+    if stop is None:
+        return [], []
+    is_several = isinstance(stop, Iterable) and not isinstance(stop, str | bytes) and getattr(stop, "ndim", 1) > 0
+    stops = list(stop) if is_several else [stop]
+    strings, ids = ([each for each in stops if isinstance(each, str) is kind] for kind in (True, False))
+    if not all(hasattr(each, "__index__") and not isinstance(each, bool) for each in ids):
+        raise TypeError(f"stop must be a str, a token id or a list of those, not {stop!r}")
+    if "" in strings:
+        raise ValueError("stop must not hold an empty string")
+    return strings, ids
+
+
+class _Window:
     """Decodes the last few ids with the tokenizer's own `decode`, and returns what is new.
 
     It is for classes with a `decode` of their own, and decoders that look at neighbouring tokens.
     """
 
-    stopped = None
-
     def __init__(self, tokenizer: Any, prompt_ids: Sequence[int], skip_special_tokens: bool) -> None:
-        self._lock = threading.RLock()
         self._tokenizer, self._skip = tokenizer, skip_special_tokens
         self._skipped = set(tokenizer.all_special_ids) if skip_special_tokens else set()
         self._window: list[int] = []
         self._text, self._sent, self._unsure = "", 0, 0
         ids = _native.checked_ids(prompt_ids, "prompt_ids")
-        context = [id for id, before in zip(ids, [-1, *ids], strict=False) if not {id, before} <= self._skipped]
+        context = [id for id, before in zip(ids, [None, *ids], strict=False) if not self._repeats_nothing(before, id)]
         for id in context[-4 * _CONTEXT :]:
-            self._push(id)
+            self(id)
         # Replacement characters at the prompt's end. They go out only if later ids complete them.
         self._unsure = len(self._text) - self._sent
 
-    def step(self, id_or_ids: Any) -> str:
-        """Takes one id or several, and returns the text that they complete, which may be ""."""
-        try:
-            ids = [operator.index(id_or_ids)]
-        except TypeError:
-            ids = id_or_ids
-        return _native.locked(self._lock, "".join, map(self._push, _native.checked_ids(ids, "id_or_ids")))
-
-    def finish(self) -> str:
-        """Returns what is still held back."""
-        return _native.locked(self._lock, lambda: self._take(len(self._text)))
-
-    def _push(self, id: int) -> str:
-        # A run of skipped tokens must not push the context out.
-        if not (self._window and {id, self._window[-1]} <= self._skipped):
+    def __call__(self, id: int | None) -> str:
+        """The text that the id completes, or for None, what is still held back."""
+        if id is None:
+            return self._take(len(self._text))
+        if not (self._window and self._repeats_nothing(self._window[-1], id)):
             self._window.append(id)
         self._text = self._decode(self._window)
         new = self._take(max(len(self._text.rstrip("\ufffd")), len(self._text) - _UNFINISHED))
         if len(self._window) >= 2 * _CONTEXT:
             self._shorten()
         return new
+
+    def _repeats_nothing(self, before: int | None, id: int) -> bool:
+        """A run of ids that are skipped or unknown must not push the context out."""
+        return before is not None and all(i in self._skipped or self._tokenizer.convert_ids_to_tokens(i) is None for i in (id, before))
 
     def _take(self, end: int) -> str:
         new, self._sent = self._text[self._sent : end], max(self._sent, end)
@@ -82,38 +82,3 @@ class WindowStream:
 
     def _decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=self._skip, clean_up_tokenization_spaces=False))
-
-
-class StoppingStream:
-    """Another stream's text, up to the first stop string."""
-
-    def __init__(self, stream: Any, stops: Sequence[str]) -> None:
-        self._stream, self._stops, self._lock = stream, stops, threading.RLock()
-        self._first_chars = {stop[0] for stop in stops}
-        self._held = ""
-        self.stopped: str | None = None
-
-    def step(self, id_or_ids: Any) -> str:
-        """Takes one id or several, and returns the text that they complete and that can start no stop string."""
-        return _native.locked(self._lock, self._advance, lambda: self._stream.step(id_or_ids), False)
-
-    def finish(self) -> str:
-        """Returns what is still held back."""
-        return _native.locked(self._lock, self._advance, self._stream.finish, True)
-
-    def _advance(self, more: Callable[[], str], last: bool) -> str:
-        if self.stopped is not None:
-            return ""
-        text = self._held + more()
-        self._held = ""
-        if self._first_chars.isdisjoint(text):
-            return text
-        # The one that ends first, so that the result does not depend on how tokens divide the text.
-        if found := [(start + len(stop), start, stop) for stop in self._stops if (start := text.find(stop)) >= 0]:
-            _, start, self.stopped = min(found)
-            return text[:start]
-        for start, char in enumerate("" if last else text):
-            if char in self._first_chars and any(stop.startswith(text[start:]) for stop in self._stops):
-                self._held = text[start:]
-                return text[:start]
-        return text

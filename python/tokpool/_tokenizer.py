@@ -2,89 +2,89 @@
 
 import copy
 import functools
+import inspect
 import weakref
 from typing import Any, ClassVar, Self, SupportsIndex
 
-from tokenizers import Tokenizer
+from transformers import BatchEncoding, PreTrainedTokenizerFast
 
-from tokpool import _copying, _methods, _native, _types
+from tokpool import _copying, _encodings, _methods, _native, _publishing, _types
+from tokpool._backend.package import Tokenizer
+from tokpool._chat import apply
 from tokpool._extras import Extras
-from tokpool._native import Published
-from tokpool._state import Shared
+from tokpool._session import Session
+from tokpool._state import DICT, Shared, attributes_of
 from tokpool._view import CallBackend
 
 _set = object.__setattr__
+_CLASS = vars(object)["__class__"]
 
 
 class Pooled(_native.Handle):
     """The part that is the same for every class. An instance is a tokenizer, or a view of one."""
 
-    # Slots keep these out of `__dict__`, which datasets fingerprints.
-    __slots__ = ("_call_backend", "_shared")
-    _call_backend: Any  # of a view, once it is asked for
-    _shared: Shared | None  # of a tokenizer, once it has a backend
-    _original: ClassVar[Any]
+    # Slots keep these out of `__dict__`, which datasets fingerprints. The prefix keeps them from a subclass's names.
+    __slots__ = ("_tokpool_call_backend", "_tokpool_shared")
+    _tokpool_original: ClassVar[Any]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = _native.Handle.__new__(cls)
-        _set(self, "_shared", None)
+        _set(self, "_tokpool_shared", None)
         return self
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        _copying.adopt(self, self._original(*args, **kwargs))
+        _copying.adopt(self, self._tokpool_original(*args, **kwargs))
 
     @classmethod
     def convert_to_native_format(cls, *args: Any, **kwargs: Any) -> Any:
         # transformers builds the backend differently for a subclass.
-        return cls._original.convert_to_native_format(*args, **kwargs)
+        return cls._tokpool_original.convert_to_native_format(*args, **kwargs)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return type(self)
+
+    @__class__.setter
+    def __class__(self, cls: type) -> None:
+        is_plain = isinstance(cls, type) and issubclass(cls, PreTrainedTokenizerFast) and not issubclass(cls, Pooled)
+        _CLASS.__set__(self, pooled_class(cls) if is_plain else cls)
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        """It holds the backend, so this hands that out."""
+        attributes = attributes_of(self)  # counted as held before the version moves
+        if not _native.is_view(self) and not _native.is_writing(self) and (shared := _publishing.shared_of(self)):
+            if session := _native.session(self):
+                session.publish()
+            shared.hand_out()
+        return attributes
+
+    @__dict__.setter
+    def __dict__(self, attributes: dict[str, Any]) -> None:
+        if _native.is_view(self):
+            DICT.__set__(self, attributes)
+        else:
+            _native.write(self, DICT.__set__, self, attributes)
 
     @property
     def _tokenizer(self) -> Any:
-        if (view := self._enter_view()) is not None:
-            if view._call_backend is None:
-                published = view._published()
-                _set(view, "_call_backend", CallBackend(published.shared, published.reading))
-            return view._call_backend
-        if (shared := self._shared) is None:
+        if (view := _native.enter_view(self)) is not None:
+            return _call_backend(view)
+        if "_tokenizer" not in attributes_of(self):
             return None
-        return shared.touch() if self._is_writing() else shared.hand_out()
+        if session := _native.session(self, needed=True):
+            return session.backend()
+        shared = _publishing.shared_of(self)
+        if shared is None or shared.backend is not attributes_of(self)["_tokenizer"]:
+            shared = _native.published(self).shared
+        return shared.backend if _native.is_writing(self) else shared.hand_out()
 
     @_tokenizer.setter
     def _tokenizer(self, backend: Tokenizer) -> None:
-        if (view := self._enter_view()) is not None:
-            _set(view, "_call_backend", backend)
-        else:
-            self._attach(Shared.of(backend))
-
-    def _backend_to_read(self) -> Any:
-        """`_tokenizer`, for a caller that edits it only inside a write."""
-        if self._shared is None or self._is_writing() or self._enter_view() is not None:
-            return vars(Pooled)["_tokenizer"].fget(self)
-        return self._shared.backend
-
-    def _attach(self, shared: Shared) -> None:
-        def replace() -> None:
-            if self._shared is not None:
-                self._shared.tokenizers.pop(id(self), None)
-            _set(self, "_shared", shared)
-            vars(self)["_tokenizer"] = shared.backend
-            shared.tokenizers[id(self)] = self
-            shared.changes.note_fetch()  # a count of references that is under way has missed this one
-
-        self._write(replace)
-
-    def _read_state(self, earlier: Published | None) -> Published:
-        """Native code calls this under the lock, and publishes the result."""
-        assert self._shared is not None
-        reading = self._shared.read()
-        if earlier is not None and earlier.overrides.hold(self):
-            overrides = earlier.overrides
-        else:
-            overrides = _methods.overrides_of(type(self))
-        overridden = _methods.overridden(overrides, vars(self))
-        served = _methods.served(overridden | {"decode"} if reading.decode_patch else overridden)
-        self._shared.warn_if_slow(reading, vars(self).get("name_or_path") or type(self).__name__)
-        return Published(self._shared, reading, overrides, *((0, reading.foreign) if reading.foreign else served))
+        if (view := _native.enter_view(self)) is not None:
+            _set(view, "_tokpool_call_backend", backend)
+        elif not ((session := _native.session(self)) and session.lends(backend)):
+            _native.write(self, _publishing.attach, self, Shared.of(backend))
 
     def __copy__(self) -> Any:
         return _copying.shallow_copy(blank(type(self)), self)
@@ -101,7 +101,7 @@ class Pooled(_native.Handle):
         cls = type(self)
         if _pickles_itself(cls):
             return from_plain, (_copying.plain_copy(self),)
-        return blank, (cls._original if "_original" in vars(cls) else cls,), self.__getstate__()
+        return blank, (cls._tokpool_original if "_tokpool_original" in vars(cls) else cls,), self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
         return _copying.get_state(self)
@@ -109,17 +109,22 @@ class Pooled(_native.Handle):
     def __setstate__(self, state: dict[str, Any]) -> None:
         _copying.set_state(self, state)
 
-    @classmethod
-    def _reduce_method(cls, name: str) -> tuple[Any, ...]:
-        return method_of, (cls._original, name)
+
+def _call_backend(view: Pooled) -> Any:
+    try:
+        return object.__getattribute__(view, "_tokpool_call_backend")
+    except AttributeError:
+        published = _native.published(view)
+        _set(view, "_tokpool_call_backend", backend := CallBackend(published.shared, published.reading))
+        return backend
 
 
 def _pickles_itself(cls: type[Pooled]) -> bool:
-    original = vars(cls).get("_original", object)
+    original = vars(cls).get("_tokpool_original", object)
     return original.__reduce__ is not object.__reduce__ or original.__reduce_ex__ is not object.__reduce_ex__
 
 
-# Pickles name the next three functions.
+# Pickles name the next four functions.
 
 
 def blank(cls: type) -> Any:
@@ -138,34 +143,64 @@ def method_of(original: type, name: str) -> Any:
     return getattr(pooled_class(original), name)
 
 
+def dispatcher_of(original: type, name: str) -> Any:
+    return vars(pooled_class(original))["_tokpool_dispatchers"][name]
+
+
 classes: "weakref.WeakValueDictionary[str, type[Pooled]]" = weakref.WeakValueDictionary()
+
+
+def _constructor(original: Any) -> Any:
+    @functools.wraps(original.__init__)
+    def __init__(self: Pooled, /, *args: Any, **kwargs: Any) -> None:
+        Pooled.__init__(self, *args, **kwargs)
+
+    __init__.__signature__ = inspect.signature(original.__init__)  # type: ignore[attr-defined]
+    return __init__
 
 
 def pooled_class(original: type) -> type[Pooled]:
     # Pickle finds the class itself by this name, through `tokpool._subclass`. A dot would mean nesting.
     key = f"{original.__module__}:{original.__qualname__}".replace(".", "/")
     cls = classes.get(key)
-    if cls is None or cls._original is not original:
-        methods = dict(_methods.stand_ins(original, Pooled))
-        namespace = methods | {"_original": original, "__module__": "tokpool._subclass", "__qualname__": key}
-        namespace["__doc__"] = original.__doc__
-        namespace["__init__"] = functools.wraps(original.__init__)(lambda *a, **k: Pooled.__init__(*a, **k))  # type: ignore[misc]
+    if cls is None or cls._tokpool_original is not original:
+        stand_ins = list(_methods.stand_ins(original, Pooled))
+        namespace = {name: attribute for name, _, attribute in stand_ins}
+        namespace |= {"_tokpool_original": original, "__module__": "tokpool._subclass", "__qualname__": key}
+        namespace["_tokpool_dispatchers"] = {name: dispatcher for name, dispatcher, _ in stand_ins}
+        namespace["__doc__"], namespace["__dict__"] = original.__doc__, vars(Pooled)["__dict__"]
+        namespace["__init__"] = _constructor(original)
         cls = type(original)(original.__name__, (Pooled, _types.Tokenizer, original, Extras), namespace)
-        for method in methods.values():
-            (method.fget if isinstance(method, property) else method).owner = cls  # type: ignore[union-attr]
+        for _, dispatcher, _ in stand_ins:
+            dispatcher.belong_to(cls)
         classes[key] = cls
+        # Pickle finds a function by its name. Those of other classes are left to libraries that pickle them whole.
+        if original.__module__ != "__main__" and "<locals>" not in key:
+            for name, _, function in stand_ins:
+                if inspect.isfunction(function):
+                    function.__module__, function.__qualname__ = cls.__module__, f"{key}.{name}"
     return cls
 
 
-def describe(tokenizer: Any) -> dict[str, Any]:
-    published = tokenizer._published()
-    found: dict[str, Any] = published.reading.engine.info()
-    if foreign := published.reading.foreign:
-        found |= {"path": "python", "reason": foreign}
-    return found | {
-        "native_calls": _methods.serves(published, "__call__") and _methods.serves(published, "encode"),
-        "native_decoding": found["native_decoding"] and _methods.serves(published, "batch_decode"),
-        "chat_cache_capacity": found["chat_cache_capacity"] if _native.settings()["chat_cache"] else 0,
-        "slow_calls": published.shared.changes.slow_calls(),
-        "batch_threads": _native.batch_threads(),
+# All that native code calls in this package. `rust/python/shim.rs` says what each is for.
+_native.connect(
+    {
+        "get_attributes": DICT.__get__,
+        "set_attributes": DICT.__set__,
+        "read_state": _publishing.read_state,
+        "compare": _publishing.compare,
+        "added_tokens_of": Shared.added_tokens_of,
+        "apply_chat_template": apply.natively,
+        "reduce_dispatcher": lambda cls, name: (dispatcher_of, (cls._tokpool_original, name)),
+        "session": Session,
+        "assign": Session.assign,
+        "overlay": Session.overlay,
+        "publish": Session.publish,
+        "catch_up": Session.catch_up,
+        "finish": Session.finish,
+        "batch_encoding": BatchEncoding,
+        "encodings": _encodings.Encodings,
+        "to_tensors": _encodings.to_tensors,
+        "settle_encodings": _encodings.settle,
     }
+)

@@ -4,21 +4,20 @@ It looks like a `tokenizers.Tokenizer`, but what is written to it stays in the c
 is done by the reading's engine.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
 
-from tokpool import _backend, _native
-from tokpool._backend import PARTS, Reading
+from tokpool import _native
+from tokpool._backend.added import add_with_ids
+from tokpool._backend.package import Tokenizer
+from tokpool._backend.parts import PARTS, apply_settings, build_model, build_part, read_part, read_settings
+from tokpool._backend.reading import Reading
+from tokpool._backend.twin import patches_of
 from tokpool._encodings import StandIn
 from tokpool._errors import prefix
 from tokpool._state import Shared
-
-
-class EmptyBatchError(IndexError):
-    """Raised where transformers would fail on a batch with no items."""
 
 
 def _part(name: str) -> property:
@@ -52,27 +51,27 @@ class CallBackend:
             # A real backend, which checks and holds the call's settings. It gets parts and added tokens on demand.
             self._own = Tokenizer(self._reading.model.handle)
             return self._own
-        if name in (patches := self._shared.patches()):
+        if name in (patches := patches_of(self._shared.backend)):
             return patches[name]
         if not self._complete and hasattr(Tokenizer, name):
             for part in PARTS:
                 self._load(part)
-            _backend.add_tokens(self._own, self._reading.added.values())
+            add_with_ids(self._own, self._reading.added.values())
             self._complete = True
         return getattr(self._own, name)
 
     def _load(self, part: str) -> None:
         if part not in self._open:
-            setattr(self, part, _backend.build_part(part, self._reading.parts[part]))
+            setattr(self, part, build_part(part, self._reading.parts[part]))
 
     def _current(self) -> Reading:
         if self._open:
-            parts = {name: _backend.read_part(getattr(self._own, name)) for name in self._open}
+            parts = {name: read_part(getattr(self._own, name)) for name in self._open}
             self._reading = self._reading.with_parts(parts)
         return self._reading
 
     def _lookup(self) -> Any:
-        return self._reading.backends[0] if self._reading.foreign else self._reading.engine
+        return self._reading.backends[0] if self._reading.engine_fault else self._reading.engine
 
     def enable_truncation(self, max_length: int, **settings: Any) -> None:
         if settings.get("stride"):
@@ -94,19 +93,19 @@ class CallBackend:
         reading, kind, split = self._current(), "words" if is_pretokenized else "text", self.encode_special_tokens
         if not isinstance(is_pretokenized, bool | np.bool_):
             raise TypeError(f"is_split_into_words must be a bool, not {type(is_pretokenized).__name__}")
-        if reading.foreign:
+        if reading.engine_fault:
             encode = reading.backends[split].encode
             items = _native.checked_items(input, is_pretokenized)
             input = [[encode(text, is_pretokenized=is_pretokenized).__getstate__() for text in item] for item in items]
             kind = "encoded"
         rows = reading.engine.encode(input, kind, add_special_tokens, split, self.truncation, self.padding)
-        if not rows:
-            raise EmptyBatchError("the batch is empty")
+        rows.count_in(self._shared.counts)
         return [StandIn(rows[index]) for index in range(len(rows))]
 
     def decode(self, ids: Sequence[int], skip_special_tokens: bool = True) -> Any:
         reading = self._current()
-        if reading.decode_patch or reading.foreign:
+        self._shared.counts.count_decoded(len(ids) if isinstance(ids, Sized) else 0)
+        if reading.decode_patch or reading.engine_fault:
             decode = reading.decode_patch or self._lookup().decode
             return decode(_native.checked_ids(ids, "token_ids"), skip_special_tokens=skip_special_tokens)
         return reading.engine.decode(ids, skip_special_tokens)
@@ -130,10 +129,10 @@ class CallBackend:
         return self._shared.added_tokens_of(self._reading)
 
     def save(self, path: str, pretty: bool = True) -> None:
-        _backend.apply_settings(self._own, _backend.read_settings(self._shared.backend))
+        apply_settings(self._own, read_settings(self._shared.backend))
         # The model's owner may have edited it since.
         if self._shared.borrowed and not self._reading.model_fault:
-            self._own.model = _backend.build_model(*self._reading.model_state())
+            self._own.model = build_model(*self._reading.model_state())
         self.__getattr__("save")(path, pretty)
 
     def add_tokens(self, tokens: list[Any]) -> Any:

@@ -2,13 +2,13 @@
 
 use super::program::{Arguments, Expr, Operator};
 use super::render::Renderer;
-use super::value::{Pairs, Value};
+use super::value::{Entries, Value};
 
 /// The arguments of a call, a filter or a test.
 #[derive(Clone, Copy)]
 pub struct Passed<'a> {
     pub positional: &'a [Value<'a>],
-    pub named: Pairs<'a>,
+    pub named: Entries<'a>,
 }
 
 impl<'a> Passed<'a> {
@@ -75,7 +75,9 @@ impl<'a> Renderer<'a> {
             Expr::Attribute(owner, name) => self.value(owner).and_then(|owner| self.attribute(owner, name))?,
             Expr::Item(parts) => {
                 let (owner, key) = (self.value(&parts[0])?, self.value(&parts[1])?);
-                self.item(owner, key)?
+                let item = self.item(owner, key)?;
+                self.tracer.iter_mut().for_each(|tracer| tracer.note_item(item));
+                item
             }
             Expr::Slice(parts) => {
                 self.values(&parts[..]).and_then(|parts| self.slice(parts[0], [parts[1], parts[2], parts[3]]))?
@@ -134,7 +136,7 @@ impl<'a> Renderer<'a> {
         self.budget.text(&text).map(Value::Str)
     }
 
-    fn sum(&self, terms: &[Value<'a>]) -> Option<Value<'a>> {
+    pub fn sum(&self, terms: &[Value<'a>]) -> Option<Value<'a>> {
         if terms.iter().all(|term| term.str().is_some()) {
             return self.join(terms, "");
         }
@@ -235,7 +237,8 @@ impl<'a> Renderer<'a> {
             | Value::Str(_)
             | Value::Markup(_)
             | Value::List(_)
-            | Value::Tuple(_) => (!self.program.attributes.contains(name)).then_some(Value::Undefined),
+            | Value::Tuple(_)
+            | Value::Generator(_) => (!self.program.attributes.contains(name)).then_some(Value::Undefined),
             _ => None,
         }
     }

@@ -1,6 +1,7 @@
 //! Jinja2's filters and tests, and transformers' `tojson`.
 
 use super::expression::Passed;
+use super::numbers;
 use super::print::JsonStyle;
 use super::program::Operator;
 use super::render::Renderer;
@@ -49,12 +50,24 @@ impl<'a> Renderer<'a> {
                 let missing = matches!(subject, Value::Undefined) || (set(boolean)? && !subject.is_true()?);
                 Some(if missing { default.unwrap_or(Value::Str("")) } else { subject })
             }
-            "int" if bare => match subject {
-                Value::Str(text) => self.budget.scan(text)?.parse().ok().map(Value::Int),
-                Value::Float(number) => (number.abs() < 1e15).then_some(Value::Int(number as i64)),
-                Value::None => Some(Value::Int(0)),
-                _ => subject.int().map(Value::Int),
-            },
+            "int" => numbers::int(subject, passed),
+            "float" => numbers::float(subject, passed),
+            "round" => numbers::round(subject, passed),
+            "abs" if bare => numbers::abs(subject),
+            "min" | "max" => {
+                let ([case_sensitive, attribute], items) = (passed.bind(["case_sensitive", "attribute"])?, self.items(subject)?);
+                let sorted = self.sort(items, attribute, set(case_sensitive)?, Some(Value::Bool(name == "max")))?;
+                Some(self.items(sorted)?.first().copied().unwrap_or(Value::Undefined))
+            }
+            "sum" => {
+                let [attribute, start] = passed.bind(["attribute", "start"])?;
+                let items = self.each(subject, |this, item| this.follow(item, attribute).map(Some))?;
+                let terms = [&[start.unwrap_or(Value::Int(0))], items].concat();
+                // Python refuses to sum strings, and its releases differ on the last digit of several floats.
+                let has_floats = terms.iter().any(|term| matches!(term, Value::Float(_)));
+                (terms[0].text().is_none() && !(has_floats && terms.len() > 2 + usize::from(start.is_none()))).then_some(())?;
+                self.sum(&terms)
+            }
             "list" if bare => self.items(subject).map(Value::List),
             "first" if bare => Some(self.items(subject)?.first().copied().unwrap_or(Value::Undefined)),
             "last" if bare && self.length(subject).is_some() => {
@@ -196,7 +209,7 @@ impl<'a> Renderer<'a> {
         reverse: Option<Value>,
     ) -> Option<Value<'a>> {
         let keyed = Vec::from_iter(items.iter().map(|&item| Some((self.key(item, attribute, case_sensitive)?, item))));
-        let sorted = self.budget.sorted(keyed.into_iter(), reverse.map_or(Some(0), Value::int)? != 0)?;
+        let sorted = self.budget.sorted(keyed.into_iter(), i32::try_from(reverse.map_or(Some(0), Value::int)?).ok()? != 0)?;
         self.budget.slice(sorted.into_iter().map(Some)).map(Value::List)
     }
 

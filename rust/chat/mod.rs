@@ -6,30 +6,62 @@
 mod expression;
 mod filters;
 mod methods;
+mod numbers;
 mod print;
 mod program;
 mod render;
+mod turns;
 mod value;
 
 use bumpalo::Bump;
+use foldhash::HashMap;
 
 pub use program::Program;
 use render::{Flow, Renderer};
-pub use value::{Budget, MOST_NESTING, Pairs, STEPS, Value};
+use turns::Tracer;
+pub use turns::Stretch;
+pub use value::{Budget, MOST_NESTING, Entries, STEPS, Value};
 
 pub struct Rendered {
     pub text: String,
     /// The characters in each `{% generation %}` block.
     pub generations: Vec<(usize, usize)>,
+    /// By message, if they were asked for.
+    pub stretches: Option<HashMap<usize, Stretch>>,
 }
 
-/// `messages` are as the caller gave them, and `given` are the template's other arguments.
-pub fn render(program: &Program, messages: &[Value], given: Pairs, times: Pairs, steps: usize) -> Option<Rendered> {
-    let arena = Bump::with_capacity(1 << 14);
-    let budget = Budget::new(&arena, steps);
-    let messages = budget.slice(messages.iter().map(|&message| prepared(message, &budget)))?;
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub messages: Value<'a>,
+    /// Whether the messages are still as the caller gave them.
+    pub prepare: bool,
+    /// Whether `Rendered::stretches` is wanted.
+    pub trace: bool,
+    /// The template's other arguments.
+    pub given: Entries<'a>,
+    /// The time in each format that the template asks for.
+    pub times: Entries<'a>,
+}
+
+/// Runs code that recurses as deep as a template's limits allow, on another stack if the thread's is too small.
+pub fn with_stack<R>(run: impl FnOnce() -> R) -> R {
+    stacker::maybe_grow(384 << 10, 1 << 20, run)
+}
+
+pub fn render(program: &Program, request: Request, steps: usize) -> Option<Rendered> {
+    with_stack(|| render_here(program, request, steps))
+}
+
+fn render_here(program: &Program, request: Request, steps: usize) -> Option<Rendered> {
+    let (arena, Request { messages, prepare, trace, given, times }) = (Bump::with_capacity(1 << 14), request);
+    let budget = Budget { printable: &program.printable, ..Budget::new(&arena, steps) };
+    let messages = match messages {
+        _ if !prepare => messages,
+        Value::List(all) | Value::Tuple(all) => Value::List(budget.slice(all.iter().map(|&one| prepared(one, &budget)))?),
+        _ => return None,
+    };
     let given =
-        budget.slice(given.iter().copied().chain([(Value::Str("messages"), Value::List(messages))]).map(Some))?;
+        budget.slice(given.iter().copied().chain([(Value::Str("messages"), messages)]).map(Some))?;
     let mut renderer = Renderer {
         program,
         budget,
@@ -42,6 +74,7 @@ pub fn render(program: &Program, messages: &[Value], given: Pairs, times: Pairs,
         out: String::with_capacity(1024),
         written: None,
         generations: Vec::new(),
+        tracer: if let (Value::List(all) | Value::Tuple(all), true) = (messages, trace) { Some(Box::new(Tracer::new(all))) } else { None },
         depth: 0,
         calls: 0,
     };
@@ -51,7 +84,8 @@ pub fn render(program: &Program, messages: &[Value], given: Pairs, times: Pairs,
         chars += text[std::mem::replace(&mut bytes, start)..start].chars().count();
         (chars, chars + len)
     });
-    Some(Rendered { generations: generations.collect(), text })
+    let stretches = renderer.tracer.map(|tracer| tracer.stretches(&text));
+    Some(Rendered { generations: generations.collect(), stretches, text })
 }
 
 /// A message as transformers hands it to a template: without keys whose value is `None`, and with its

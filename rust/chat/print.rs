@@ -39,7 +39,7 @@ impl<'a> Budget<'a> {
             Value::Int(number) => self.append(out, &number.to_string()),
             Value::Big(digits) => self.append(out, digits),
             Value::Float(number) => self.append(out, &float(number)?),
-            Value::Str(text) => self.reserve(4 * text.len() + 2).and_then(|()| quote(text, out)),
+            Value::Str(text) => self.reserve(4 * text.len() + 2).and_then(|()| quote(text, self.printable, out)),
             Value::List(items) | Value::Tuple(items) => {
                 let tuple = matches!(value, Value::Tuple(_));
                 out.push(if tuple { '(' } else { '[' });
@@ -167,9 +167,8 @@ fn float(number: f64) -> Option<String> {
     })
 }
 
-/// Python's `repr` of a string. Which characters are printable depends on its release, so only blocks that
-/// have long been so are written.
-fn quote(text: &str, out: &mut String) -> Option<()> {
+/// Python's `repr` of a string.
+fn quote(text: &str, printable: &[u32], out: &mut String) -> Option<()> {
     let mark = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
     out.push(mark);
     for c in text.chars() {
@@ -178,14 +177,15 @@ fn quote(text: &str, out: &mut String) -> Option<()> {
             '\r' => out.push_str("\\r"),
             '\t' => out.push_str("\\t"),
             _ if c == mark || c == '\\' => out.extend(['\\', c]),
-            '\0'..' ' | '\x7f'..='\u{a0}' | '\u{ad}' => out.push_str(&format!("\\x{:02x}", u32::from(c))),
-            ' '..='\u{377}' | '\u{3a3}'..='\u{52f}' | '‐'..='‧' | '‰'..='⁞' | '₠'..='₿' | '←'..='⏿' | '─'..='➿' => {
-                out.push(c)
-            }
-            '、'..='〿' | 'ぁ'..='ゖ' | '゛'..='ヿ' | '一'..='\u{9fff}' | '가'..='힣' | '！'..='ﾟ' | '🌀'..='🛗' => {
-                out.push(c)
-            }
-            _ => return None,
+            ' '..='~' => out.push(c),
+            _ => match (printable.partition_point(|&edge| edge <= c.into()), u32::from(c)) {
+                // The last two planes are for private use, and never printable.
+                (edges, ..0xf_0000) if edges == printable.len() => return None,
+                (edges, ..0xf_0000) if edges % 2 == 1 => out.push(c),
+                (_, code @ ..0x100) => out.push_str(&format!("\\x{code:02x}")),
+                (_, code @ ..0x1_0000) => out.push_str(&format!("\\u{code:04x}")),
+                (_, code) => out.push_str(&format!("\\U{code:08x}")),
+            },
         }
     }
     out.push(mark);

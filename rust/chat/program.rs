@@ -12,8 +12,10 @@ pub struct Program {
     pub root: Block,
     pub macros: Vec<Macro>,
     pub slots: usize,
-    /// The attributes that strings, numbers and lists have in this Python.
+    /// The attributes that strings, numbers, lists and generators have in this Python.
     pub attributes: HashSet<String>,
+    /// The code points at which this Python's `isprintable` changes, from false on. It is not known past the last.
+    pub printable: Vec<u32>,
 }
 
 /// Statements with a scope of their own.

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::program::{Block, Expr, For, Program, Slot, Start, Statement, Target};
-use super::value::{Budget, Pairs, Value};
+use super::turns::Tracer;
+use super::value::{Budget, Entries, Value};
 
 /// Of expressions, blocks and macro calls inside each other. Python's own stack is far from full there.
 const MOST_DEPTH: usize = 160;
@@ -30,9 +31,9 @@ pub struct Renderer<'a> {
     pub program: &'a Program,
     pub budget: Budget<'a>,
     /// The template's arguments. The last of a name counts.
-    pub given: Pairs<'a>,
+    pub given: Entries<'a>,
     /// The time in each format that the template asks for.
-    pub times: Pairs<'a>,
+    pub times: Entries<'a>,
     pub slots: Vec<Value<'a>>,
     pub namespaces: Vec<Vec<(Value<'a>, Value<'a>)>>,
     /// What lazy filters give. They run at once, which is the same as long as each is read only once.
@@ -43,6 +44,7 @@ pub struct Renderer<'a> {
     pub written: Option<usize>,
     /// Where each generation block starts, in bytes, and its length in characters.
     pub generations: Vec<(usize, usize)>,
+    pub tracer: Option<Box<Tracer>>,
     pub depth: usize,
     /// The number of macro calls under way.
     pub calls: usize,
@@ -179,7 +181,8 @@ impl<'a> Renderer<'a> {
                 self.slots[slot] = Value::Loop(which);
             }
             // Jinja2 runs the else block unless some turn has reached the end of the body.
-            match self.block(&source.block)? {
+            let flow = if self.tracer.is_some() { self.traced_turn(which, item) } else { self.block(&source.block) };
+            match flow? {
                 Flow::Next => finished_a_turn = true,
                 Flow::Continue => {}
                 Flow::Break => break,
@@ -188,6 +191,16 @@ impl<'a> Renderer<'a> {
         }
         (self.loops[which].call, self.loops[which].passed) = (None, Vec::new());
         if finished_a_turn { Some(Flow::Next) } else { self.block(&source.otherwise) }
+    }
+
+    #[cold]
+    fn traced_turn(&mut self, which: usize, item: Value<'a>) -> Option<Flow> {
+        let (start, source) = (self.out.len(), self.loops[which].source);
+        self.budget.reserve(64)?;
+        self.tracer.as_mut()?.begin_turn();
+        let flow = self.block(&source.block)?;
+        self.tracer.as_mut()?.end_turn(std::ptr::from_ref(source).addr(), item, self.written.is_none().then_some((start, self.out.len())));
+        Some(flow)
     }
 
     /// The inner `None` is past the end.
@@ -230,7 +243,7 @@ impl<'a> Renderer<'a> {
         }
     }
 
-    pub fn call_macro(&mut self, index: usize, positional: &[Value<'a>], named: Pairs<'a>) -> Option<Value<'a>> {
+    pub fn call_macro(&mut self, index: usize, positional: &[Value<'a>], named: Entries<'a>) -> Option<Value<'a>> {
         let called = &self.program.macros[index];
         let by_name = called.parameters.get(positional.len()..)?;
         let found = by_name.iter().map(|parameter| self.budget.look_up(named, Value::Str(&parameter.name)));

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 
 use bumpalo::Bump;
 
-pub type Pairs<'a> = &'a [(Value<'a>, Value<'a>)];
+pub type Entries<'a> = &'a [(Value<'a>, Value<'a>)];
 
 /// Those that can change are indexes into the renderer's tables.
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ pub enum Value<'a> {
     List(&'a [Value<'a>]),
     Tuple(&'a [Value<'a>]),
     /// Its keys are `Str` or `Int`.
-    Dict(Pairs<'a>),
+    Dict(Entries<'a>),
     /// A dict's keys, values or items.
     DictView(&'a [Value<'a>]),
     Range(&'a [Value<'a>]),
@@ -42,14 +42,16 @@ const MOST_BYTES: usize = 128 << 20;
 pub const MOST_NESTING: usize = 48;
 
 pub struct Budget<'a> {
-    arena: &'a Bump,
-    steps: Cell<usize>,
-    bytes: Cell<usize>,
+    pub(super) arena: &'a Bump,
+    pub(super) steps: Cell<usize>,
+    pub(super) bytes: Cell<usize>,
+    /// As `Program::printable`.
+    pub(super) printable: &'a [u32],
 }
 
 impl<'a> Budget<'a> {
     pub fn new(arena: &'a Bump, steps: usize) -> Self {
-        Self { arena, steps: Cell::new(steps), bytes: Cell::new(MOST_BYTES) }
+        Self { arena, steps: Cell::new(steps), bytes: Cell::new(MOST_BYTES), printable: &[] }
     }
 
     #[inline]

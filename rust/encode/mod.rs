@@ -10,7 +10,7 @@ use tokenizers::{PaddingParams, TruncationParams};
 
 use crate::assemble::{Layout, Row, truncate};
 use crate::error::{Error, Result};
-use crate::fast::Budget;
+use crate::fast::Quota;
 use crate::parallel::{self, effort};
 use crate::snapshot::Snapshot;
 use crate::tokens::{Item, Tokens};
@@ -123,21 +123,21 @@ fn item(snapshot: &Snapshot, given: &Item<Input>, options: &Options) -> Result<E
     let named = |which: usize| move |error: Error| error.at(["text", "text_pair"][which]);
     given.try_map(|which, input| input.admit().map_err(named(which)))?;
     let must_align = options.aligned || package_stop::is_needed_now(snapshot, options, pair);
-    let encode = |budget| {
+    let encode = |quota| {
         given.try_map(|which, input| {
             let encoded = match must_align {
                 true => aligned(snapshot, input, split, package_stop::of(options.truncation.as_ref(), which))
                     .map(|aligned| Tokens::Aligned(Box::new(aligned))),
-                false => tokens(snapshot, input, split, budget),
+                false => tokens(snapshot, input, split, quota),
             };
             encoded.map_err(named(which))
         })
     };
-    let budget =
-        room.filter(|_| !options.overflow).map(|room| Budget { tokens: room.max_length, dropped: room.direction });
-    let mut encoded = encode(budget)?;
+    let quota =
+        room.filter(|_| !options.overflow).map(|room| Quota { tokens: room.max_length, dropped: room.direction });
+    let mut encoded = encode(quota)?;
     let stopped =
-        |tokens: &Tokens| matches!((tokens, budget), (Tokens::Ids(ids), Some(budget)) if ids.len() > budget.tokens);
+        |tokens: &Tokens| matches!((tokens, quota), (Tokens::Ids(ids), Some(quota)) if ids.len() > quota.tokens);
     if pair && encoded.iter().all(stopped) {
         // The longer of the two gets the odd token, so their true lengths matter.
         encoded = encode(None)?;

@@ -5,7 +5,7 @@ use tokenizers::Encoding;
 use super::package_stop::Stop;
 use crate::config::MAX_TEXT_CHARS;
 use crate::error::Result;
-use crate::fast::Budget;
+use crate::fast::Quota;
 use crate::general;
 use crate::snapshot::Snapshot;
 use crate::text::Text;
@@ -35,21 +35,21 @@ impl Input<'_> {
     }
 }
 
-/// The tokens at the least cost. With a budget, they may be only those at the end that is kept.
+/// The tokens at the least cost. With a quota, they may be only those at the end that is kept.
 #[inline]
 pub fn tokens(
     snapshot: &Snapshot,
     input: &Input,
     split_special_tokens: bool,
-    budget: Option<Budget>,
+    quota: Option<Quota>,
 ) -> Result<Tokens> {
     let (Ok(fast), Input::Text(_) | Input::Words(_)) = (&snapshot.fast, input) else {
         // They are kept whole, because dropout would not give the same tokens twice.
         return Ok(Tokens::Aligned(Box::new(aligned(snapshot, input, split_special_tokens, None)?)));
     };
     let mut ids = Vec::new();
-    match (input, budget) {
-        (Input::Text(text), Some(budget)) => fast.encode_within(*text, split_special_tokens, budget, &mut ids)?,
+    match (input, quota) {
+        (Input::Text(text), Some(quota)) => fast.encode_within(*text, split_special_tokens, quota, &mut ids)?,
         _ => input.texts().iter().try_for_each(|text| fast.encode(*text, split_special_tokens, &mut ids))?,
     }
     Ok(Tokens::Ids(ids))

@@ -13,7 +13,7 @@ use crate::text::Text;
 
 /// Lets encoding stop once it has more than `tokens` from the end that truncation keeps.
 #[derive(Clone, Copy)]
-pub struct Budget {
+pub struct Quota {
     pub tokens: usize,
     pub dropped: tokenizers::TruncationDirection,
 }
@@ -34,17 +34,17 @@ fn is_plain(c: char) -> bool {
 }
 
 impl Encoder {
-    /// Puts in `ids` all of the text's ids, or more than `budget.tokens` from the end that is kept.
+    /// Puts in `ids` all of the text's ids, or more than `quota.tokens` from the end that is kept.
     pub fn encode_within(
         &self,
         text: Text,
         split_special_tokens: bool,
-        budget: Budget,
+        quota: Quota,
         ids: &mut Vec<u32>,
     ) -> Result<()> {
         let whole = |error| text.validate().err().unwrap_or(error);
         let mut rest = 0..text.len();
-        while !rest.is_empty() && ids.len() <= budget.tokens {
+        while !rest.is_empty() && ids.len() <= quota.tokens {
             // Characters for every 8 tokens: a guess at first, and then what this text has needed.
             let rate = match text.len() - rest.len() {
                 0 => {
@@ -56,23 +56,23 @@ impl Encoder {
                 }
                 done => 9 * done / ids.len().max(1),
             };
-            let chars = (budget.tokens - ids.len()).saturating_add(8).saturating_mul(rate.max(1)) / 8;
+            let chars = (quota.tokens - ids.len()).saturating_add(8).saturating_mul(rate.max(1)) / 8;
             let cuttable = |&at: &usize| has_cut_shape(text, at);
             let holds = |&at: &usize| self.cut_holds(text, at);
-            let cut = match budget.dropped {
+            let cut = match quota.dropped {
                 _ if chars.saturating_add(MIN_SAVED) >= rest.len() => None,
                 Right => (rest.start + chars..rest.end).filter(cuttable).take(ATTEMPTS).find(holds),
                 Left => (0..rest.end - chars).rev().filter(cuttable).take(ATTEMPTS).find(holds),
             };
             let (before, part);
-            (part, rest) = match budget.dropped {
+            (part, rest) = match quota.dropped {
                 Right => (rest.start..cut.unwrap_or(rest.end), cut.unwrap_or(rest.end)..rest.end),
                 Left => (cut.unwrap_or(0)..rest.end, 0..cut.unwrap_or(0)),
             };
             let place = if part.start == 0 { Place::Start } else { Place::AfterCut };
             before = ids.len();
             self.encode_part(text.slice(part), place, split_special_tokens, ids).map_err(whole)?;
-            if budget.dropped == Left {
+            if quota.dropped == Left {
                 ids.rotate_left(before);
             }
         }

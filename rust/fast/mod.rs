@@ -25,7 +25,7 @@ use crate::memory;
 use crate::parallel::pool::{Pool, Reusable};
 use crate::parallel::{self, effort};
 use crate::text::Text;
-pub use cut::Budget;
+pub use cut::Quota;
 use draft::Passage;
 use matcher::Matcher;
 use normalize::NormalizeScratch;

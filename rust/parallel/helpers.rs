@@ -21,7 +21,7 @@ const POLL: Duration = Duration::from_micros(100);
 type Job<'a> = &'a (dyn Fn() + Sync);
 
 #[derive(Default)]
-enum State {
+enum Duty {
     #[default]
     Absent,
     Idle,
@@ -34,7 +34,7 @@ struct Helper {
     /// Held by one caller at a time, so that callers never meet at the lock.
     claimed: AtomicBool,
     thread: Mutex<Option<JoinHandle<()>>>,
-    state: Mutex<State>,
+    state: Mutex<Duty>,
     changed: Condvar,
 }
 
@@ -43,7 +43,7 @@ static HELPERS: ArcSwapOption<Vec<Arc<Helper>>> = ArcSwapOption::const_empty();
 /// Ends the helpers that are not at work, since Python warns about a fork beside other threads.
 pub fn dismiss() {
     for claim in HELPERS.load_full().iter().flat_map(|helpers| helpers.iter()).filter_map(|helper| helper.claim()) {
-        *lock(&claim.0.state) = State::Absent;
+        *lock(&claim.0.state) = Duty::Absent;
         claim.0.changed.notify_all();
         lock(&claim.0.thread).take().map(JoinHandle::join);
     }
@@ -77,9 +77,9 @@ struct Claim<'a>(&'a Helper);
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        let mut state = self.0.wait(Duration::MAX, |state| !matches!(state, State::Running));
-        if let State::Offered(_) = *state {
-            *state = State::Idle;
+        let mut state = self.0.wait(Duration::MAX, |state| !matches!(state, Duty::Running));
+        if let Duty::Offered(_) = *state {
+            *state = Duty::Idle;
         }
         drop(state);
         self.0.claimed.store(false, Release);
@@ -94,18 +94,18 @@ impl Helper {
     fn offer(self: &Arc<Self>, job: Job<'static>) -> Option<Claim<'_>> {
         let claim = self.claim()?;
         let mut state = lock(&self.state);
-        if let State::Absent = *state {
+        if let Duty::Absent = *state {
             let helper = self.clone();
             *lock(&self.thread) = Some(cores::start(move || helper.serve()).ok()?);
         }
-        *state = State::Offered(job);
+        *state = Duty::Offered(job);
         drop(state);
         self.changed.notify_all();
         Some(claim)
     }
 
     /// The state once it is `ready`, or when `timeout` has passed.
-    fn wait(&self, timeout: Duration, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+    fn wait(&self, timeout: Duration, ready: impl Fn(&Duty) -> bool) -> MutexGuard<'_, Duty> {
         let since = Instant::now();
         while !ready(&lock(&self.state)) && since.elapsed() < POLL {
             thread::yield_now();
@@ -116,12 +116,12 @@ impl Helper {
 
     fn serve(&self) {
         loop {
-            let mut state = self.wait(LINGER, |state| !matches!(state, State::Idle));
-            let State::Offered(job) = *state else { return *state = State::Absent };
-            *state = State::Running;
+            let mut state = self.wait(LINGER, |state| !matches!(state, Duty::Idle));
+            let Duty::Offered(job) = *state else { return *state = Duty::Absent };
+            *state = Duty::Running;
             drop(state);
             job();
-            *lock(&self.state) = State::Idle;
+            *lock(&self.state) = Duty::Idle;
             self.changed.notify_all();
         }
     }

@@ -1,10 +1,10 @@
 //! Spreads a batch or a long text over cores.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use crate::config::THREADS;
+use crate::error::contain;
 
 mod cores;
 pub mod effort;
@@ -61,12 +61,12 @@ pub fn map<R: Send>(count: usize, effort: usize, work: impl Fn(usize) -> R + Syn
     };
     let drained = Mutex::new(Vec::new());
     let job = || {
-        let runs = catch_unwind(AssertUnwindSafe(drain));
+        let runs = contain(|| Ok(drain()));
         drained.lock().expect("pushing does not panic").push(runs);
     };
     helpers::share(&job, threads - 1, most - 1);
     let drained = drained.into_inner().expect("pushing does not panic").into_iter();
-    let mut runs = Vec::from_iter(drained.flat_map(|runs| runs.unwrap_or_else(|panic| resume_unwind(panic))));
+    let mut runs = Vec::from_iter(drained.flat_map(|runs| runs.unwrap_or_else(|error| error.throw())));
     runs.sort_unstable_by_key(|&(start, _)| start);
     runs.into_iter().flat_map(|(_, results)| results).collect()
 }

@@ -1,12 +1,13 @@
 //! A lowered chat template as Python sees it.
 
 use bumpalo::Bump;
+use foldhash::HashMap;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use super::outputs::{self, Object};
 use super::work;
-use crate::chat::{self, Budget, MOST_NESTING, Pairs, Program, Value};
+use crate::chat::{self, Budget, MOST_NESTING, Entries, Program, Request, Stretch, Value};
 use crate::error::Error;
 use crate::parallel::effort;
 
@@ -16,16 +17,22 @@ pub struct ChatTemplate(Program);
 /// A copy of plain data, so that it can be read without the GIL. `None` for any other type.
 struct Copier<'a> {
     budget: Budget<'a>,
+    /// Whether a subclass of `str` counts as its text, as it does once transformers has prepared it.
+    takes_subclasses: bool,
     values: usize,
     /// What a signal handler raised meanwhile.
     interrupt: Option<PyErr>,
 }
 
 impl<'a> Copier<'a> {
+    fn checked<T>(&mut self, result: PyResult<T>) -> Option<T> {
+        result.map_err(|error| self.interrupt = Some(error)).ok()
+    }
+
     fn value(&mut self, object: &Object, depth: usize) -> Option<Value<'a>> {
         self.values += 1;
         if self.values.is_multiple_of(1024) {
-            work::give_way(object.py(), 4096).map_err(|error| self.interrupt = Some(error)).ok()?;
+            self.checked(work::give_way(object.py(), 4096))?;
         }
         if let Ok(text) = object.cast_exact::<PyString>() {
             return self.budget.text(text.to_str().ok()?).map(Value::Str);
@@ -46,8 +53,15 @@ impl<'a> Copier<'a> {
         } else if object.is_exact_instance_of::<PyInt>() {
             match object.extract() {
                 Ok(number) => Value::Int(number),
-                Err(_) => Value::Big(self.budget.text(object.str().ok()?.to_str().ok()?)?),
+                Err(_) => {
+ // Python refuses to print more digits, which matters only if the template does.
+(object.call_method0("bit_length").ok()?.extract::<usize>().ok()? < 2000).then_some(())?;
+let digits = self.checked(object.str())?;
+ Value::Big(self.budget.text(digits.to_str().ok()?)?)
+}
             }
+        } else if let (Ok(text), true) = (object.cast::<PyString>(), self.takes_subclasses) {
+            Value::Str(self.budget.text(text.to_str().ok()?)?)
         } else {
             Value::Float(object.cast_exact::<PyFloat>().ok()?.value())
         })
@@ -59,7 +73,7 @@ impl<'a> Copier<'a> {
         self.budget.slice(values.into_iter().map(Some))
     }
 
-    fn pairs(&mut self, dict: &Bound<PyDict>, depth: usize) -> Option<Pairs<'a>> {
+    fn pairs(&mut self, dict: &Bound<PyDict>, depth: usize) -> Option<Entries<'a>> {
         let mut pairs = Vec::with_capacity(dict.len());
         // Of a copy, since another thread may change the dict.
         for (key, value) in dict.copy().ok()? {
@@ -70,29 +84,31 @@ impl<'a> Copier<'a> {
     }
 }
 
-type Rendered<'py> = (Object<'py>, Vec<(usize, usize)>);
+type Rendered<'py> = (Object<'py>, Vec<(usize, usize)>, Option<HashMap<usize, Stretch>>);
 
 #[pymethods]
 impl ChatTemplate {
     #[new]
     fn new(json: &str) -> PyResult<Self> {
-        Ok(Self(serde_json::from_str(json).map_err(Error::from)?))
+        Ok(Self(chat::with_stack(|| serde_json::from_str(json)).map_err(Error::from)?))
     }
 
-    /// The text and its generation blocks, or `None` if transformers must render it.
+    /// The text, its generation blocks and its messages' stretches, or `None` if transformers must render it.
     fn render<'py>(
         &self,
         messages: &Object<'py>,
         given: &Bound<PyDict>,
         times: &Bound<PyDict>,
+        prepare: bool,
+        trace: bool,
     ) -> PyResult<Option<Rendered<'py>>> {
         let (py, arena) = (messages.py(), Bump::with_capacity(1 << 14));
-        let mut copier = Copier { budget: Budget::new(&arena, chat::STEPS), values: 0, interrupt: None };
+        let mut copier = Copier { budget: Budget::new(&arena, chat::STEPS), takes_subclasses: prepare, values: 0, interrupt: None };
         let copied = (|| Some((copier.value(messages, 0)?, copier.pairs(given, 0)?, copier.pairs(times, 0)?)))();
-        let Some((Value::List(messages) | Value::Tuple(messages), given, times)) = copied else {
+        let Some((messages, given, times)) = copied else {
             return copier.interrupt.map_or(Ok(None), Err);
         };
-        let render = |steps| chat::render(&self.0, messages, given, times, steps);
+        let render = |steps| chat::render(&self.0, Request { messages, prepare, trace, given, times }, steps);
         // What a template costs shows only as it runs, so a small chat is first tried with a brief budget.
         let mut rendered = None;
         if effort::rendering(copier.values) < effort::BRIEF {
@@ -101,6 +117,7 @@ impl ChatTemplate {
         if rendered.is_none() {
             rendered = work::run(py, effort::BRIEF, || Ok(render(chat::STEPS)))?;
         }
-        rendered.map(|rendered| Ok((outputs::string(py, &rendered.text)?, rendered.generations))).transpose()
+        let Some(chat::Rendered { text, generations, stretches }) = rendered else { return Ok(None) };
+        Ok(Some((outputs::string(py, &text)?, generations, stretches)))
     }
 }

@@ -11,7 +11,6 @@ use super::inputs::{self, Held, padding_side, truncation_side, truncation_strate
 use super::ints::Ints;
 use super::outputs::{self, Object};
 use super::rows::Rows;
-use super::stream::DecodeStream;
 use super::strings::{Strings, kept};
 use super::work::run;
 use crate::decode;
@@ -37,6 +36,7 @@ struct AddedFields {
     id: u32,
     content: String,
     shown: String,
+    pattern: String,
     single_word: bool,
     lstrip: bool,
     rstrip: bool,
@@ -45,9 +45,9 @@ struct AddedFields {
 }
 
 fn added_tokens(added: Vec<AddedFields>) -> Vec<Added> {
-    let token = |AddedFields { id, content, shown, single_word, lstrip, rstrip, normalized, acts_special }| {
+    let token = |AddedFields { id, content, shown, pattern, single_word, lstrip, rstrip, normalized, acts_special }| {
         let token = AddedToken { content, single_word, lstrip, rstrip, normalized, special: acts_special };
-        Added { id, token, shown, pattern: String::new() }
+        Added { id, token, shown, pattern }
     };
     added.into_iter().map(token).collect()
 }
@@ -227,8 +227,14 @@ impl Engine {
         outputs::string(ids.py(), &self.texts(ids.py(), &batch, skip_special_tokens, false)?[0])
     }
 
-    fn stream(&self, prompt_ids: &Bound<PyAny>, skip_special_tokens: bool) -> PyResult<Option<DecodeStream>> {
-        DecodeStream::new(self.snapshot.decoding.clone(), prompt_ids, skip_special_tokens)
+    #[getter]
+    fn has_decoding_table(&self) -> bool {
+        self.snapshot.decoding.has_table()
+    }
+
+    /// For each stretch of characters, in order, the stretch of `ids` that overlaps it. `None` unless they spell `text`.
+    fn token_spans(&self, text: &str, ids: &Object, spans: Vec<(usize, usize)>) -> PyResult<Option<Vec<(usize, usize)>>> {
+        Ok(self.snapshot.decoding.token_spans(text, &inputs::ids(ids)?, &spans))
     }
 
     /// What each token adds to the middle of a text, or `None` if that depends on its neighbours.
@@ -247,7 +253,6 @@ impl Engine {
         let (info, entries) = (self.snapshot.info(), PyDict::new(py));
         entries.set_item("path", if info.fast.is_ok() { "fast" } else { "general" })?;
         entries.set_item("reason", info.fast.unwrap_or_else(|why| why))?;
-        entries.set_item("native_decoding", self.snapshot.decoding.has_table())?;
         entries.set_item("word_cache_bytes", info.word_cache_bytes)?;
         entries.set_item("chat_cache_bytes", info.chat_cache_bytes)?;
         entries.set_item("chat_cache_capacity", info.chat_cache_capacity)?;

@@ -4,13 +4,13 @@
 //! stack, and aborts on meeting Rust frames, which are there whenever native code has called Python code. So
 //! such a thread sleeps instead, as it does from 3.14 on. Other C libraries do not unwind.
 
-/// Covers the rest of this thread's life.
+/// Covers this thread until its next `longjmp`, with which libjpeg reports errors and glibc drops the handler.
 #[inline]
 pub fn guard_thread() {
     #[cfg(all(target_os = "linux", target_env = "gnu", not(Py_3_14)))]
     {
         thread_local!(static HANDLER: glibc::Handler = glibc::Handler::push());
-        _ = HANDLER.try_with(|_| ());
+        _ = HANDLER.try_with(glibc::Handler::renew);
     }
 }
 
@@ -33,15 +33,26 @@ mod glibc {
 
     impl Handler {
         pub fn push() -> Self {
-            extern "C" fn sleep_if_exiting(_: *mut c_void) {
-                while Py_IsFinalizing() != 0 {
-                    std::thread::sleep(std::time::Duration::MAX);
-                }
-            }
             let buffer = Box::into_raw(Box::default());
             // SAFETY: the buffer stays in place until `drop` has taken it off this thread's list.
             unsafe { _pthread_cleanup_push(buffer, sleep_if_exiting, std::ptr::null_mut()) };
             Self(buffer)
+        }
+
+        #[inline]
+        pub fn renew(&self) {
+            // SAFETY: as in `push`. Popping sets the list to what it was before that, whether or not the
+            // buffer is still on it. Only glibc's own functions push others, and they run no Python code.
+            unsafe {
+                _pthread_cleanup_pop(self.0, 0);
+                _pthread_cleanup_push(self.0, sleep_if_exiting, std::ptr::null_mut());
+            }
+        }
+    }
+
+    extern "C" fn sleep_if_exiting(_: *mut c_void) {
+        while Py_IsFinalizing() != 0 {
+            std::thread::sleep(std::time::Duration::MAX);
         }
     }
 

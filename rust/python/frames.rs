@@ -2,7 +2,8 @@
 //!
 //! A method that is bound to the tokenizer itself, such as a spy, is found here to be inside a call.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
 
 use pyo3::prelude::*;
 
@@ -10,6 +11,8 @@ pub enum Frame {
     /// A call runs on this view.
     Call(Py<PyAny>),
     Write,
+    /// A method runs on the tokenizer itself. It gets a `Session` once it fetches the backend or assigns something.
+    Session(Rc<OnceCell<Py<PyAny>>>),
 }
 
 struct Entry {
@@ -33,6 +36,7 @@ pub fn current(tokenizer: &Bound<PyAny>) -> Option<Frame> {
         Some(match &entries.iter().rfind(|entry| entry.tokenizer == tokenizer.as_ptr().addr())?.frame {
             Frame::Call(view) => Frame::Call(view.clone_ref(tokenizer.py())),
             Frame::Write => Frame::Write,
+            Frame::Session(session) => Frame::Session(session.clone()),
         })
     })
 }

@@ -160,7 +160,17 @@ pub fn ids(object: &Bound<PyAny>) -> Result<Vec<u32>> {
     ids_by(object, id)
 }
 
-/// The same, but for arrays of one id, which transformers takes for rows.
+/// Of an id or any iterable of them. The outer error is the iterator's own.
+pub fn one_or_more_ids(object: &Bound<PyAny>) -> PyResult<Result<Vec<u32>>> {
+    let object = listed(object);
+    Ok(match object.try_iter() {
+        Err(_) => id(&object).map(|id| vec![id]),
+        Ok(_) if object.hasattr("__getitem__")? => ids(&object),
+        Ok(each) => ids(PyList::new(object.py(), each.collect::<PyResult<Vec<_>>>()?)?.as_any()),
+    })
+}
+
+/// The same as `ids`, but for arrays of one id, which transformers takes for rows.
 pub fn scalar_ids(object: &Bound<PyAny>) -> Result<Vec<u32>> {
     ids_by(object, |element| {
         let scalar = || element.getattr("ndim").is_ok_and(|ndim| ndim.eq(0).unwrap_or(false));

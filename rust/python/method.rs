@@ -1,43 +1,47 @@
-//! Takes each call of a tokenizer's method to where it runs: native code, a view, or under the lock.
+//! Takes each call of a tokenizer's method to where it runs: native code, a view, a session, or under the lock.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
+use std::rc::Rc;
 use std::sync::OnceLock;
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBool, PyDict, PyString, PySuper, PyTuple, PyType};
+use pyo3::types::{PyDict, PyString, PySuper, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
-use super::calls::{self, Call, NATIVES};
+use super::calls::{Call, Fallback, NATIVES};
 use super::exit;
 use super::frames::{self, Frame};
-use super::handle::{Handle, holding, write_lock};
-use super::state::{Fallback, Role};
+use super::handle::{self, Handle};
+use super::lock::{holding, write_lock};
+use super::outputs::Object;
+use super::shim::shim;
+use super::state::{Published, Role, Scope};
+use crate::error::Error;
 
-/// Where a method runs when native code does not serve it.
+/// Where a method runs when native code does not serve it. `_methods.py` says which method takes which.
 #[pyclass(frozen, eq, from_py_object, module = "tokpool._native", rename_all = "SCREAMING_SNAKE_CASE")]
 #[derive(Clone, Copy, PartialEq)]
-pub enum Place {
+pub enum Route {
     /// On a view.
     Call,
-    /// `apply_chat_template`: the same, by code of the Python package that counts its own slow calls.
+    /// `apply_chat_template`: the same, once code of the Python package has declined it.
     Chat,
     /// The same as `Call`, but inside a write it needs none.
     LookUp,
-    /// Under the lock, or inside a call, on that call's view.
+    /// Under the lock, even inside a call.
     Write,
-    /// Under the lock even inside a call.
-    LastingWrite,
-    /// `__setattr__`: a lasting write, which for a plain attribute is one store.
+    /// `__setattr__`: a write, which for a plain attribute is one store.
     Assignment,
+    /// On the tokenizer itself, or inside a call, on that call's view.
+    Session,
 }
 
-/// Stands in a tokenizer's class for the method of that name further up, which it looks up at each call.
-#[pyclass(frozen, subclass, module = "tokpool._native")]
+/// Serves the method of that name for one generated class. It looks up the inherited one at each call.
+#[pyclass(frozen, module = "tokpool._native")]
 pub struct Dispatcher {
     name: Py<PyString>,
-    place: Place,
+    route: Route,
     /// Whether it is the getter of a property.
     getter: bool,
     /// Called in the method's place, with the bound method, the tokenizer and the arguments.
@@ -47,60 +51,44 @@ pub struct Dispatcher {
     owner: OnceLock<Py<PyType>>,
 }
 
-type Outcome<'py> = PyResult<Bound<'py, PyAny>>;
+type Outcome<'py> = PyResult<Object<'py>>;
+
+#[derive(Clone, Copy)]
+struct Arguments<'a, 'py> {
+    positional: &'a [Object<'py>],
+    named: Option<&'a Bound<'py, PyDict>>,
+}
 
 #[pymethods]
 impl Dispatcher {
     #[new]
-    fn new(name: Bound<PyString>, place: Place, getter: bool, around: Option<Py<PyAny>>) -> Self {
+    fn new(name: Bound<PyString>, route: Route, getter: bool, around: Option<Py<PyAny>>) -> Self {
         let native = NATIVES.iter().position(|native| name == native.name);
-        Self { name: name.unbind(), place, getter, around, native, owner: OnceLock::new() }
+        Self { name: name.unbind(), route, getter, around, native, owner: OnceLock::new() }
     }
 
-    #[getter]
-    fn get_owner(&self) -> Option<&Py<PyType>> {
-        self.owner.get()
-    }
-
-    #[setter]
-    fn set_owner(&self, owner: Py<PyType>) {
+    fn belong_to(&self, owner: Py<PyType>) {
         _ = self.owner.set(owner);
     }
 
-    fn __get__<'py>(
-        slf: Bound<'py, Self>,
-        instance: Option<Bound<'py, PyAny>>,
-        class: Option<Bound<'py, PyAny>>,
+    #[pyo3(signature = (tokenizer, positional, named, /))]
+    fn call<'py>(
+        &self,
+        tokenizer: &Bound<'py, Handle>,
+        positional: &Bound<'py, PyTuple>,
+        named: &Bound<'py, PyDict>,
     ) -> Outcome<'py> {
-        static METHOD: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-        let (py, this) = (slf.py(), slf.get());
-        match (instance, class.zip(this.owner.get())) {
-            (Some(instance), _) => METHOD.import(py, "types", "MethodType")?.call1((slf, instance)),
-            // vLLM tells by this function's identity whether a class renders chats itself. It is safe to call as it is.
-            (None, Some((class, owner))) if this.place == Place::Chat => {
-                PySuper::new(owner.bind(py), &class)?.getattr(&this.name)
-            }
-            (None, _) => Ok(slf.into_any()),
-        }
+        self.serve(tokenizer, Arguments { positional: positional.as_slice(), named: (!named.is_empty()).then_some(named) })
     }
 
-    #[pyo3(signature = (*args, **kwargs))]
-    fn __call__<'py>(&self, args: &Bound<'py, PyTuple>, kwargs: Option<&Bound<'py, PyDict>>) -> Outcome<'py> {
-        let Some((first, rest)) = args.as_slice().split_first() else {
-            return Err(PyTypeError::new_err(format!("{}() needs a tokenizer as its first argument", self.name)));
-        };
-        exit::guard_thread();
-        let tokenizer = first.cast::<Handle>()?;
-        let lasting = matches!(self.place, Place::LastingWrite | Place::Assignment);
-        let result = match frames::current(tokenizer) {
-            Some(Frame::Call(view)) if !lasting => self.dispatch(view.bind(args.py()).cast()?, rest, kwargs),
-            Some(Frame::Write) if matches!(self.place, Place::Call | Place::Chat) => {
-                self.on_new_view(tokenizer, rest, kwargs)
-            }
-            Some(Frame::Write) => self.inherited(tokenizer, rest, kwargs),
-            _ => self.dispatch(tokenizer, rest, kwargs),
-        };
-        result.map_err(|error| without_panic(args.py(), error))
+    /// For a property.
+    #[pyo3(signature = (tokenizer, /))]
+    fn get<'py>(&self, tokenizer: &Bound<'py, Handle>) -> Outcome<'py> {
+        self.serve(tokenizer, Arguments { positional: &[], named: None })
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> Outcome<'py> {
+        shim(py)?.reduce_dispatcher.bind(py).call1((self.owner.get(), &self.name))
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
@@ -110,93 +98,142 @@ impl Dispatcher {
 
 impl Dispatcher {
     #[inline]
-    fn dispatch<'py>(
+    fn serve<'py>(&self, tokenizer: &Bound<'py, Handle>, arguments: Arguments<'_, 'py>) -> Outcome<'py> {
+        exit::guard_thread();
+        let result = match frames::current(tokenizer) {
+            None => self.dispatch(tokenizer, arguments),
+            Some(frame) => self.dispatch_inside(frame, tokenizer, arguments),
+        };
+        result.map_err(|error| without_panic(tokenizer.py(), error))
+    }
+
+    /// For a thread that is in another method of this tokenizer.
+    fn dispatch_inside<'py>(
         &self,
+        frame: Frame,
         tokenizer: &Bound<'py, Handle>,
-        args: &[Bound<'py, PyAny>],
-        kwargs: Option<&Bound<'py, PyDict>>,
+        arguments: Arguments<'_, 'py>,
     ) -> Outcome<'py> {
+        let py = tokenizer.py();
+        match (frame, self.route) {
+            (Frame::Write, Route::Call | Route::Chat) => on_view(tokenizer, |view| self.inherited(view, arguments)),
+            (Frame::Write, _) | (Frame::Session(_), Route::Session) => self.inherited(tokenizer, arguments),
+            (_, Route::Write) | (Frame::Call(_), Route::Assignment) => self.dispatch(tokenizer, arguments),
+            (Frame::Call(view), _) => self.dispatch(view.bind(py).cast()?, arguments),
+            (Frame::Session(_), Route::Assignment) => {
+                let (name, value): (Object, Object) = PyTuple::new(py, arguments.positional)?.extract()?;
+                let assign = shim(py)?.assign.bind(py);
+                assign.call1((handle::session(tokenizer, true)?, self.bound(tokenizer)?, name, value))
+            }
+            (Frame::Session(session), _) if session.get().is_none() => self.dispatch(tokenizer, arguments),
+            (Frame::Session(_), _) => on_view(tokenizer, |view| self.dispatch(view, arguments)),
+        }
+    }
+
+    #[inline]
+    fn dispatch<'py>(&self, tokenizer: &Bound<'py, Handle>, arguments: Arguments<'_, 'py>) -> Outcome<'py> {
         let fallback = Cell::new(Fallback::NoNativeForm);
         if let Some(index) = self.native
-            && let Some(result) = natively(index, tokenizer, args, kwargs, &fallback)?
+            && let Some(result) = natively(index, tokenizer, arguments, &fallback)?
         {
             return Ok(result);
         }
-        let (py, inherited) = (tokenizer.py(), || self.inherited(tokenizer, args, kwargs));
-        let Some(published) = (tokenizer.get().load().as_ref())
-            .filter(|state| state.role != Role::View)
-            .map(|state| state.published.clone_ref(py))
-        else {
+        self.fall_back(tokenizer, arguments, fallback.get())
+    }
+
+    fn fall_back<'py>(
+        &self,
+        tokenizer: &Bound<'py, Handle>,
+        arguments: Arguments<'_, 'py>,
+        why: Fallback,
+    ) -> Outcome<'py> {
+        let (py, inherited) = (tokenizer.py(), || self.inherited(tokenizer, arguments));
+        let mut loaded = tokenizer.get().load();
+        if loaded.is_none() {
+            // Its `__dict__` may have been filled from another's.
+            loaded = handle::current(tokenizer, Scope::Everything)?;
+        }
+        let Some((role, published)) = loaded.as_ref().map(|state| (state.role, state.published.clone_ref(py))) else {
             return inherited();
         };
-        let overrides = &published.get().overrides;
-        let is_one_store = |name| {
-            overrides.get().hold(tokenizer) && matches!(overrides.get().guarded.bind(py).contains(name), Ok(false))
-        };
-        match self.place {
-            _ if fallback.get() == Fallback::InPlace => inherited(),
-            Place::Chat => match rendered_text(tokenizer, args, kwargs)? {
-                Some(text) => Ok(text),
-                None => self.on_new_view(tokenizer, args, kwargs),
-            },
-            Place::Call | Place::LookUp => {
-                published.get().count_slow_call(self.name.to_str(py)?, fallback.get());
-                self.on_new_view(tokenizer, args, kwargs)
+        let is_one_store = self.route == Route::Assignment
+            && arguments.positional.first().zip(loaded.as_ref()).is_some_and(|(name, state)| {
+                state.attributes.bind(py).contains(name).unwrap_or(false)
+                    && published.get().bindings.get().classes_hold(tokenizer)
+                    && !published.get().descriptors.bind(py).contains(name).unwrap_or(true)
+            });
+        // A state that lingers refers to the attributes, which would then seem to be in someone's hands.
+        drop(loaded);
+        if self.route == Route::Chat {
+            let positional = PyTuple::new(py, arguments.positional)?;
+            let result = shim(py)?.apply_chat_template.bind(py).call1((tokenizer, positional, arguments.named))?;
+            if !result.is_none() {
+                return Ok(result);
             }
-            Place::Assignment if args.first().is_some_and(is_one_store) => holding(write_lock(py)?, inherited),
-            Place::Write | Place::LastingWrite | Place::Assignment => Handle::write(tokenizer, inherited),
+        }
+        match self.route {
+            _ if role == Role::View => inherited(),
+            Route::Call | Route::Chat | Route::LookUp => {
+                self.count_slow_call(py, published.get(), why)?;
+                on_view(tokenizer, |view| self.inherited(view, arguments))
+            }
+            Route::Assignment if is_one_store => holding(write_lock(py)?, inherited),
+            Route::Write | Route::Assignment => handle::writing(tokenizer, inherited),
+            Route::Session => in_session(tokenizer, inherited),
         }
     }
 
-    fn on_new_view<'py>(
-        &self,
-        tokenizer: &Bound<'py, Handle>,
-        args: &[Bound<'py, PyAny>],
-        kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> Outcome<'py> {
-        let view = Handle::view(tokenizer)?;
-        let frame = Frame::Call(view.clone().into_any().unbind());
-        let result = frames::inside(tokenizer, frame, || self.inherited(&view, args, kwargs))?;
-        calls::settle_encodings(&result)?;
-        Ok(result)
+    fn count_slow_call(&self, py: Python, published: &Published, why: Fallback) -> PyResult<()> {
+        let (method, counts) = (self.name.to_str(py)?, published.counts.get());
+        match why {
+            _ if self.route == Route::Chat || method == "__repr__" => {}
+            Fallback::NoNativeForm => counts.count_slow_call(method, "it has no native form"),
+            Fallback::Arguments => counts.count_slow_call(method, "its arguments have no native form"),
+            Fallback::Hindered => {
+                if let Some(reason) = published.reasons.bind(py).get_item(&self.name)? {
+                    counts.count_slow_call(method, reason.extract()?);
+                }
+            }
+            Fallback::Uncounted => {}
+        }
+        Ok(())
     }
 
-    /// Calls the method that this stands in for.
-    fn inherited<'py>(
-        &self,
-        tokenizer: &Bound<'py, Handle>,
-        args: &[Bound<'py, PyAny>],
-        kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> Outcome<'py> {
-        let py = tokenizer.py();
+    /// The method that this stands in for, or the property's value.
+    fn bound<'py>(&self, tokenizer: &Bound<'py, Handle>) -> Outcome<'py> {
         let owner = self.owner.get().ok_or_else(|| PyTypeError::new_err("the method belongs to no class"))?;
-        let found = PySuper::new(owner.bind(py), tokenizer)?.getattr(&self.name)?;
+        PySuper::new(owner.bind(tokenizer.py()), tokenizer)?.getattr(&self.name)
+    }
+
+    fn inherited<'py>(&self, tokenizer: &Bound<'py, Handle>, arguments: Arguments<'_, 'py>) -> Outcome<'py> {
+        let (py, found) = (tokenizer.py(), self.bound(tokenizer)?);
         match &self.around {
             _ if self.getter => Ok(found),
             Some(around) => {
-                let all = Vec::from_iter([&found, tokenizer.as_any()].into_iter().chain(args));
-                around.bind(py).call(PyTuple::new(py, all)?, kwargs)
+                let all = Vec::from_iter([&found, tokenizer.as_any()].into_iter().chain(arguments.positional));
+                around.bind(py).call(PyTuple::new(py, all)?, arguments.named)
             }
-            None => found.call(PyTuple::new(py, args)?, kwargs),
+            None => found.call(PyTuple::new(py, arguments.positional)?, arguments.named),
         }
     }
 }
 
-/// A chat as text needs no view, if it is rendered natively.
-fn rendered_text<'py>(
-    tokenizer: &Bound<'py, Handle>,
-    args: &[Bound<'py, PyAny>],
-    kwargs: Option<&Bound<'py, PyDict>>,
-) -> PyResult<Option<Bound<'py, PyAny>>> {
-    static RENDER: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let py = tokenizer.py();
-    let tokenize = kwargs.map(|kwargs| kwargs.get_item(intern!(py, "tokenize"))).transpose()?.flatten();
-    if !tokenize.is_some_and(|tokenize| tokenize.is(PyBool::new(py, false))) {
-        return Ok(None);
+fn on_view<'py>(tokenizer: &Bound<'py, Handle>, run: impl FnOnce(&Bound<'py, Handle>) -> Outcome<'py>) -> Outcome<'py> {
+    let (py, view) = (tokenizer.py(), handle::view(tokenizer)?);
+    let result = frames::inside(tokenizer, Frame::Call(view.clone().into_any().unbind()), || run(&view))?;
+    if result.get_type().is(&shim(py)?.batch_encoding) {
+        shim(py)?.settle_encodings.call1(py, (&result,))?;
     }
-    let render = RENDER.import(py, "tokpool._methods", "text_without_view")?;
-    let text = render.call1((tokenizer, PyTuple::new(py, args)?, kwargs))?;
-    Ok((!text.is_none()).then_some(text))
+    Ok(result)
+}
+
+/// What the method has changed is published even if it raises.
+fn in_session<'py>(tokenizer: &Bound<'py, Handle>, run: impl FnOnce() -> Outcome<'py>) -> Outcome<'py> {
+    let (py, session) = (tokenizer.py(), Rc::new(OnceCell::new()));
+    let result = frames::inside(tokenizer, Frame::Session(session.clone()), run);
+    let Some(session) = session.get() else { return result };
+    let finished = shim(py)?.finish.bind(py).call1((session, result.as_ref().ok()))?;
+    result.and(Ok(finished))
 }
 
 /// `None` where the call needs transformers' own code.
@@ -204,10 +241,9 @@ fn rendered_text<'py>(
 fn natively<'py>(
     index: usize,
     tokenizer: &Bound<'py, Handle>,
-    args: &[Bound<'py, PyAny>],
-    kwargs: Option<&Bound<'py, PyDict>>,
+    Arguments { positional: args, named: kwargs }: Arguments<'_, 'py>,
     fallback: &Cell<Fallback>,
-) -> PyResult<Option<Bound<'py, PyAny>>> {
+) -> PyResult<Option<Object<'py>>> {
     let native = &NATIVES[index];
     loop {
         let mut loaded = tokenizer.get().load();
@@ -216,14 +252,18 @@ fn natively<'py>(
             if state.role == Role::View {
                 return Ok(None);
             }
-            loaded = Handle::current(tokenizer, native.scope)?;
+            loaded = handle::current(tokenizer, native.scope)?;
         }
-        fallback.set(Fallback::Overridden);
+        fallback.set(Fallback::Hindered);
         let Some(state) = loaded.as_deref().filter(|state| state.published.get().served >> index & 1 == 1) else {
             return Ok(None);
         };
         fallback.set(Fallback::Arguments);
-        let result = (native.serve)(&Call { tokenizer, state, args, kwargs, fallback })?;
+        let call = Call { tokenizer, state, args, kwargs, fallback, raised: Cell::new(None) };
+        let result = (native.serve)(&call)?;
+        if let Some(error) = call.raised.take() {
+            return Err(error);
+        }
         // A call also declines when a write began while it read the attributes.
         if result.is_some() || !state.is_retired() {
             return Ok(result);
@@ -231,12 +271,12 @@ fn natively<'py>(
     }
 }
 
-/// A panic of the tokenizers package would slip past `except Exception`.
+/// A panic would slip past `except Exception`.
 #[cold]
 fn without_panic(py: Python, error: PyErr) -> PyErr {
-    if error.get_type(py).getattr(intern!(py, "__name__")).is_ok_and(|name| name.eq("PanicException").unwrap_or(false))
-    {
-        return PyValueError::new_err(format!("the tokenizer's pipeline cannot process this: {}", error.value(py)));
+    let name = error.get_type(py).getattr(intern!(py, "__name__"));
+    if name.is_ok_and(|name| name.eq("PanicException").unwrap_or(false)) {
+        return Error::of_panic(&error.value(py).to_string()).into();
     }
     error
 }

@@ -1,16 +1,21 @@
 //! The `tokpool._native` module. The Python package is its only caller.
 
+mod bindings;
 mod calls;
 mod chat;
+mod controls;
+mod counts;
 mod engine;
 mod exit;
 mod frames;
 mod handle;
 mod inputs;
 mod ints;
+mod lock;
 mod method;
 mod outputs;
 mod rows;
+mod shim;
 mod state;
 mod stream;
 mod strings;
@@ -40,14 +45,19 @@ mod _native {
 
     #[pymodule_export]
     use super::{
-        calls::{native_methods, set_result_types},
+        bindings::Bindings,
+        calls::native_methods,
         chat::ChatTemplate,
+        controls::Controls,
+        counts::Counts,
         engine::Engine,
-        handle::{Handle, locked, write_lock},
-        method::{Dispatcher, Place},
+        handle::{Handle, capture, common_state, enter_view, is_inside, is_view, is_writing, published, session, view, write},
+        lock::{locked, write_lock},
+        method::{Dispatcher, Route},
         rows::{RowReader, Rows},
-        state::{Changes, Overrides, Published},
-        stream::DecodeStream,
+        shim::connect,
+        state::{Published, Version},
+        stream::{DecodeStream, new_stream},
     };
     use super::{inputs, work};
     use crate::encode::{Input, package_stop};
@@ -55,8 +65,8 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
-        // Panics become exceptions that carry their message. The hook is this library's alone.
-        std::panic::set_hook(Box::new(|_| {}));
+        // Panics become exceptions that carry their message and place. The hook is this library's alone.
+        std::panic::set_hook(Box::new(crate::error::note_panic));
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         work::read_environment(module.py())
     }

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use tokenizers::Encoding;
 
+use super::counts::Counts;
 use super::engine::Engine;
 use super::inputs::Held;
 use super::ints::Ints;
@@ -42,6 +43,11 @@ pub fn column<'py>(py: Python<'py>, ints: Ints, row: &Row, column: Column) -> Py
 }
 
 impl Rows {
+    pub fn count_in(&self, counts: &Counts) {
+        let tokens = (0..self.batch.rows()).map(|index| self.row(index).unpadded_len());
+        counts.count_encoded(self.items.len(), tokens.sum());
+    }
+
     pub fn snapshot(&self) -> &Snapshot {
         &self.engine.get().snapshot
     }
@@ -131,6 +137,11 @@ impl Rows {
 impl Rows {
     fn __len__(&self) -> usize {
         self.batch.rows()
+    }
+
+    #[pyo3(name = "count_in")]
+    fn count_in_python(&self, counts: &Counts) {
+        self.count_in(counts);
     }
 
     fn __getitem__(slf: Py<Self>, index: isize) -> PyResult<RowReader> {

@@ -1,168 +1,62 @@
-//! What calls read, and the checks that tell a call whether it is still current.
+//! What calls read, and the checks that tell a call whether it is still current. `_state.py` describes them.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyFrozenSet, PyString, PyType};
+use pyo3::types::{PyDict, PyFrozenSet};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
+use super::bindings::Bindings;
+use super::calls::NATIVES;
+use super::counts::Counts;
 use super::engine::Engine;
+use super::shim::shim;
 
-/// Tells all tokenizers that share a backend about it. Calls only read this.
+/// Of a backend. It moves whenever someone may have edited that, or may be about to. Calls only read it.
 #[pyclass(frozen, module = "tokpool._native")]
-#[derive(Default)]
-pub struct Changes {
-    epoch: AtomicU64,
-    /// How often the backend was handed out, and how many of those are known to have left no edit unread.
-    /// Neither goes back, so a slow thread cannot settle a later fetch by an earlier one's number.
-    fetches: AtomicU64,
-    settled: AtomicU64,
-    /// By method and reason. It is locked only while attached and for no Python code, so no fork finds it held.
-    slow_calls: Mutex<BTreeMap<String, u64>>,
-}
+pub struct Version(AtomicU64);
+
+/// No version is this one.
+const UNVERIFIED: u64 = 0;
 
 #[pymethods]
-impl Changes {
+impl Version {
     #[new]
     fn new() -> Self {
-        Self::default()
+        Self(AtomicU64::new(UNVERIFIED + 1))
     }
 
-    /// Outdates every state that was published before.
-    fn advance(&self) {
-        self.epoch.fetch_add(1, SeqCst);
-    }
-
-    fn note_fetch(&self) {
-        self.fetches.fetch_add(1, SeqCst);
-    }
-
-    /// The number of the last fetch, or zero if that is settled.
-    pub fn fetches(&self) -> u64 {
-        let last = self.fetches.load(SeqCst);
-        if last > self.settled.load(SeqCst) { last } else { 0 }
-    }
-
-    fn count_slow_call(&self, method: &str, reason: &str) {
-        if let Ok(mut calls) = self.slow_calls.lock() {
-            *calls.entry([method, ": ", reason].concat()).or_default() += 1;
-        }
-    }
-
-    fn slow_calls(&self) -> BTreeMap<String, u64> {
-        self.slow_calls.lock().map(|calls| calls.clone()).unwrap_or_default()
-    }
-
-    /// Forgets the fetches up to `seen`.
-    fn settle(&self, seen: u64) {
-        self.settled.fetch_max(seen, SeqCst);
-    }
-}
-
-/// What a class and its bases hold under the names that native calls depend on.
-#[pyclass(frozen, module = "tokpool._native")]
-pub struct Overrides {
-    class: Py<PyType>,
-    mro: Py<PyAny>,
-    entries: Vec<ClassEntry>,
-    /// CPython's version of the class when the entries last held. It stops counting, and gives 0, for a
-    /// class that has been written about a thousand times.
-    tag: AtomicU32,
-    /// The names that are not transformers' own.
-    #[pyo3(get)]
-    overridden: Py<PyFrozenSet>,
-    /// The attributes whose assignment is more than one store.
-    pub guarded: Py<PyFrozenSet>,
-}
-
-#[derive(FromPyObject)]
-struct ClassEntry {
-    #[pyo3(attribute)]
-    namespace: Py<PyAny>,
-    #[pyo3(attribute)]
-    present: Vec<(Py<PyString>, Py<PyAny>)>,
-    #[pyo3(attribute)]
-    absent: Vec<Py<PyString>>,
-}
-
-fn class_tag(object: &Bound<PyAny>) -> u32 {
-    // SAFETY: an object keeps its class alive, and CPython itself reads this field atomically.
-    unsafe { AtomicU32::from_ptr(&raw mut (*object.get_type_ptr()).tp_version_tag).load(Relaxed) }
-}
-
-#[pymethods]
-impl Overrides {
-    #[new]
-    fn new(
-        pooled: Bound<PyType>,
-        entries: Vec<ClassEntry>,
-        overridden: Py<PyFrozenSet>,
-        guarded: Py<PyFrozenSet>,
-    ) -> Self {
-        Self {
-            mro: pooled.mro().into_any().unbind(),
-            class: pooled.unbind(),
-            entries,
-            tag: AtomicU32::new(0),
-            overridden,
-            guarded,
-        }
-    }
-
-    /// Whether this still describes the tokenizer's class.
-    #[inline]
-    pub fn hold(&self, tokenizer: &Bound<PyAny>) -> bool {
-        let tag = class_tag(tokenizer);
-        (tag != 0 && tag == self.tag.load(Relaxed)) || self.hold_by_entries(tokenizer, tag)
-    }
-
-    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
-        visit.call(&self.class)?;
-        self.entries.iter().flat_map(|entry| &entry.present).try_for_each(|(_, value)| visit.call(value))
-    }
-}
-
-impl Overrides {
-    #[cold]
-    fn hold_by_entries(&self, tokenizer: &Bound<PyAny>, tag: u32) -> bool {
-        let (py, class) = (tokenizer.py(), tokenizer.get_type());
-        let holds = |entry: &ClassEntry| {
-            let namespace = entry.namespace.bind(py);
-            entry.present.iter().all(|(name, value)| namespace.get_item(name).is_ok_and(|now| now.is(value)))
-                && entry.absent.iter().all(|name| namespace.contains(name).is_ok_and(|found| !found))
-        };
-        let held = class.is(&self.class) && class.mro().is(&self.mro) && self.entries.iter().all(holds);
-        if held && tag != 0 {
-            self.tag.store(tag, Relaxed);
-        }
-        held
+    pub fn advance(&self) {
+        self.0.fetch_add(1, SeqCst);
     }
 }
 
 /// All that follows from a tokenizer's backend and class at one moment.
 #[pyclass(frozen, module = "tokpool._native")]
 pub struct Published {
-    pub engine: Py<Engine>,
-    /// The `Shared` and the `Reading` of the Python package.
+    /// The `Shared`, the `Reading` and the `Survey` of the Python package. The other fields come from them.
     #[pyo3(get)]
     pub shared: Py<PyAny>,
     #[pyo3(get)]
     pub reading: Py<PyAny>,
     #[pyo3(get)]
-    pub overrides: Py<Overrides>,
-    /// A bit for each of `native_methods()` that may be served natively.
+    survey: Py<PyAny>,
+    /// Why, for each of `native_methods()` that may not be served natively.
     #[pyo3(get)]
+    pub reasons: Py<PyDict>,
+    /// A bit for each of the others.
     pub served: u32,
-    /// Why the others may not.
+    /// For what the Python package works out once for each state.
     #[pyo3(get)]
-    hindrance: String,
+    memo: Py<PyDict>,
+    #[pyo3(get)]
+    pub engine: Py<Engine>,
     /// Of the vocabulary, with the added tokens.
     pub size: u32,
-    pub changes: Py<Changes>,
-    epoch: u64,
+    pub version: Py<Version>,
+    pub counts: Py<Counts>,
+    pub bindings: Py<Bindings>,
+    pub descriptors: Py<PyFrozenSet>,
 }
 
 #[pymethods]
@@ -171,55 +65,31 @@ impl Published {
     fn new(
         shared: Bound<PyAny>,
         reading: Bound<PyAny>,
-        overrides: Py<Overrides>,
-        served: u32,
-        hindrance: String,
+        survey: Bound<PyAny>,
+        reasons: Bound<PyDict>,
     ) -> PyResult<Self> {
-        let py = shared.py();
-        let changes: Py<Changes> = shared.getattr(intern!(py, "changes"))?.extract()?;
-        let (engine, epoch) = (reading.getattr(intern!(py, "engine"))?.extract()?, changes.get().epoch.load(SeqCst));
-        let size = reading.getattr(intern!(py, "size"))?.extract()?;
+        let (py, mut served) = (shared.py(), 0);
+        for (index, native) in NATIVES.iter().enumerate() {
+            served |= u32::from(reasons.is_empty() || !reasons.contains(native.name)?) << index;
+        }
         Ok(Self {
-            engine,
-            hindrance,
-            size,
+            engine: reading.getattr(intern!(py, "engine"))?.extract()?,
+            size: reading.getattr(intern!(py, "size"))?.extract()?,
+            version: shared.getattr(intern!(py, "version"))?.extract()?,
+            counts: shared.getattr(intern!(py, "counts"))?.extract()?,
+            bindings: survey.getattr(intern!(py, "bindings"))?.extract()?,
+            descriptors: survey.getattr(intern!(py, "descriptors"))?.extract()?,
             shared: shared.unbind(),
             reading: reading.unbind(),
-            overrides,
+            survey: survey.unbind(),
+            reasons: reasons.unbind(),
             served,
-            changes,
-            epoch,
+            memo: PyDict::new(py).unbind(),
         })
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
-        visit.call(&self.shared)?;
-        visit.call(&self.reading)?;
-        visit.call(&self.overrides)
-    }
-}
-
-/// Why a call was not served natively.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Fallback {
-    NoNativeForm,
-    Overridden,
-    Arguments,
-    /// Only so that transformers can log a warning, which does not count as a slow call.
-    ToWarn,
-    /// It reads nothing that a write changes, so it needs no view.
-    InPlace,
-}
-
-impl Published {
-    pub fn count_slow_call(&self, method: &str, why: Fallback) {
-        let reason = match why {
-            Fallback::NoNativeForm => "it has no native form",
-            Fallback::Arguments => "its arguments have no native form",
-            Fallback::Overridden => &self.hindrance,
-            Fallback::ToWarn | Fallback::InPlace => return,
-        };
-        self.changes.get().count_slow_call(method, reason);
+        [&self.shared, &self.reading, &self.survey, self.bindings.as_any(), self.memo.as_any()].into_iter().try_for_each(|it| visit.call(it))
     }
 }
 
@@ -245,21 +115,24 @@ pub struct State {
     pub published: Py<Published>,
     pub attributes: Py<PyDict>,
     pub role: Role,
-    /// The number of attributes, which gives away a method that was put straight into `__dict__`.
+    /// The number of attributes.
     size: usize,
     /// Set before a writer touches the attributes, or a view's call touches its backend.
     retired: AtomicBool,
+    /// The version at which it was found to match a backend that nobody else held.
+    verified: AtomicU64,
 }
 
 impl State {
     pub fn new(published: Py<Published>, attributes: Bound<PyDict>, role: Role) -> Self {
-        Self {
-            published,
-            size: attributes.len(),
-            attributes: attributes.unbind(),
-            role,
-            retired: AtomicBool::new(false),
-        }
+        let (size, attributes) = (attributes.len(), attributes.unbind());
+        Self { published, size, attributes, role, retired: false.into(), verified: UNVERIFIED.into() }
+    }
+
+    /// What other threads read while this one's tokenizer is written.
+    pub fn before_write(&self, py: Python) -> PyResult<Self> {
+        let copy = Self::new(self.published.clone_ref(py), copy_attributes(self.attributes.bind(py))?, Role::BeforeWrite);
+        Ok(Self { verified: self.verified.load(SeqCst).into(), ..copy })
     }
 
     pub fn retire(&self) {
@@ -275,32 +148,34 @@ impl State {
     #[inline]
     pub fn is_current(&self, tokenizer: &Bound<PyAny>, scope: Scope) -> PyResult<bool> {
         let (py, published) = (tokenizer.py(), self.published.get());
-        let changes = published.changes.get();
         if self.is_retired()
             || self.attributes.bind(py).len() != self.size
-            || !published.overrides.get().hold(tokenizer)
+            || !published.bindings.get().classes_hold(tokenizer)
         {
             return Ok(false);
         }
+        let version = published.version.get().0.load(SeqCst);
         match self.role {
+            _ if version == self.verified.load(SeqCst) => Ok(true),
             Role::View => Ok(true),
             // Whoever holds the backend must see its own edit, which this state may lack.
-            Role::BeforeWrite => Ok(changes.fetches() == 0),
-            Role::Live if changes.epoch.load(SeqCst) != published.epoch => Ok(false),
-            Role::Live if changes.fetches() == 0 => Ok(true),
-            Role::Live => {
-                let arguments = (&published.reading, scope as u8);
-                published.shared.bind(py).call_method1(intern!(py, "still_matches"), arguments)?.is_truthy()
-            }
+            Role::BeforeWrite => Ok(false),
+            Role::Live => self.compare(tokenizer, scope, version),
         }
     }
 
-    /// The attributes, with the two containers that transformers changes in place copied too.
-    pub fn copy_attributes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        copy_attributes(self.attributes.bind(py))
+    #[cold]
+    fn compare(&self, tokenizer: &Bound<PyAny>, scope: Scope, version: u64) -> PyResult<bool> {
+        let py = tokenizer.py();
+        let (matches, settled) = shim(py)?.compare.call1(py, (tokenizer, &self.published, scope as u8))?.extract(py)?;
+        if matches && settled {
+            self.verified.fetch_max(version, SeqCst);
+        }
+        Ok(matches)
     }
 }
 
+/// With the two containers that transformers changes in place copied too.
 pub fn copy_attributes<'py>(attributes: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyDict>> {
     let (py, copy) = (attributes.py(), attributes.copy()?);
     for name in [intern!(py, "_special_tokens_map"), intern!(py, "_extra_special_tokens")] {

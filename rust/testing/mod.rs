@@ -10,7 +10,7 @@ mod tests;
 use tokenizers::{AddedToken, TruncationDirection};
 
 use crate::encode::{self, Input};
-use crate::fast::{Budget, Normalizer};
+use crate::fast::{Quota, Normalizer};
 use crate::general::General;
 use crate::lexicon::Added;
 use crate::snapshot::{Additions, Snapshot};
@@ -91,8 +91,8 @@ pub fn compare_on(data: &[u8]) {
 fn compare(snapshot: &Snapshot, oracle: &General, text: &str, split_special_tokens: bool, count: usize, context: &str) {
     let units: Vec<u32> = text.chars().map(u32::from).collect();
     let input = Input::Text(Text::Ucs4(&units));
-    let fast = |budget| {
-        crate::error::contain(|| Ok(encode::tokens(snapshot, &input, split_special_tokens, budget)?.ids().to_vec()))
+    let fast = |quota| {
+        crate::error::contain(|| Ok(encode::tokens(snapshot, &input, split_special_tokens, quota)?.ids().to_vec()))
     };
     let (ids, mut want) = (fast(None), Aligned::default());
     // Where the crate fails, any result will do.
@@ -111,7 +111,7 @@ fn compare(snapshot: &Snapshot, oracle: &General, text: &str, split_special_toke
         assert_eq!(group.unwrap(), (all.repeat(2), vec![all.len(), 2 * all.len()]), "a group of {context}");
     }
     for dropped in [TruncationDirection::Right, TruncationDirection::Left] {
-        let some = fast(Some(Budget { tokens: count, dropped })).unwrap();
+        let some = fast(Some(Quota { tokens: count, dropped })).unwrap();
         let kept = if dropped == TruncationDirection::Right { all.starts_with(&some) } else { all.ends_with(&some) };
         assert!(kept && some.len() >= all.len().min(count + 1), "{dropped:?} stop after {count} in {context}");
     }

@@ -4,7 +4,7 @@ use super::pipelines::SAMPLE;
 use super::{PIPELINES, Pipeline, compare, compare_on};
 use crate::assemble::truncate;
 use crate::encode::{self, Input};
-use crate::fast::Budget;
+use crate::fast::Quota;
 use crate::snapshot::{Additions, Parts};
 use crate::text::Text;
 use crate::tokens::Item;
@@ -105,7 +105,7 @@ fn truncation_stops_early_on_both_sides() {
                 snapshot,
                 &Input::Text(Text::Ucs4(&units)),
                 false,
-                Some(Budget { tokens: 50, dropped: drop }),
+                Some(Quota { tokens: 50, dropped: drop }),
             );
             assert!(tokens.unwrap().ids().len() < 1000, "{name} {drop:?}");
         }

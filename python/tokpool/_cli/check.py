@@ -54,8 +54,8 @@ def _report(model: str, trust_remote_code: bool, own: Sequence[Prompt]) -> dict[
             plain = _load.load_plain(str(path) if os.path.isdir(path) else model, trust_remote_code=trust_remote_code)
         except Exception as error:
             raise CannotCheckError(f"cannot load {model}: {_cause(error, path)}") from None
-        if not _load.has_backend(plain):
-            raise CannotCheckError(f"{type(plain).__name__} has no Rust backend, so tokpool would leave it unchanged")
+        if lack := _load.lack(plain):
+            raise CannotCheckError(f"{lack}, so tokpool would leave it unchanged")
         return plain
 
     return make_report(load, own)
@@ -95,6 +95,7 @@ def _table(report: dict[str, Any]) -> str:
         f"Model        {report['model']}",
         f"Versions     {', '.join(f'{name} {version}' for name, version in report['versions'].items())}",
         f"Path         {report['path']}: {report['reason']}",
+        *(f"Not native   {sentence}" for sentence in report["not_native"]),
         f"Differences  {report['differences']:,} in {report['calls_compared']:,} calls",
     ]
     if report["file_prompts"]:

@@ -13,6 +13,7 @@ import psutil
 from tqdm import tqdm
 
 import tokpool
+from tokpool import _info
 from tokpool._cli import compare, samples
 from tokpool._cli.prompts import Chat, Prompt, text_of
 
@@ -72,6 +73,8 @@ def make_report(load: Callable[[], Any], own: Sequence[Prompt]) -> dict[str, Any
         "versions": _versions(),
         "path": info["path"],
         "reason": info["reason"],
+        "native_templates": info["native_templates"],
+        "not_native": _info.not_native(pooled),
         "calls_compared": built_in.calls + of_file.calls,
         "differences": len(found),
         "shortest_difference": compare.shortest(name, plain, pooled, prompt)._asdict() if found else None,

@@ -12,7 +12,7 @@ from vllm.renderers.registry import RENDERER_REGISTRY
 from vllm.tokenizers.hf import ThreadSafeHFTokenizerMixin
 from vllm.tokenizers.registry import get_tokenizer, resolve_tokenizer_args
 
-from tokpool import _load
+from tokpool import _load, _native
 from tokpool._types import Tokenizer
 
 logger = init_logger("vllm.tokpool")
@@ -71,6 +71,14 @@ def _underneath(tokenizer: Any, pool: Callable[[Any], Any]) -> Any:
     return wrapper(_underneath(inner, pool), *arguments)
 
 
+def _backend_to_read(tokenizer: Any) -> Any:
+    """A backend that requests can hold without being watched for edits, unless a method of the tokenizer asks."""
+    if _native.is_inside(tokenizer):
+        return None
+    published = _native.published(tokenizer)
+    return published.shared.backend_to_read(published.reading)
+
+
 def _served(tokenizer: Any, *_: object) -> Any:
     """With vLLM's mixin, which tells it to make no pool of copies. Older pickles pass a second argument."""
     base: Any = type(tokenizer)
@@ -79,7 +87,7 @@ def _served(tokenizer: Any, *_: object) -> Any:
         @property
         def _tokenizer(self) -> Any:
             # The detokenizer fetches this for each request and never edits it.
-            return self._backend_to_read()
+            return _backend_to_read(self) or base._tokenizer.fget(self)
 
         @_tokenizer.setter
         def _tokenizer(self, backend: Any) -> None:

@@ -75,12 +75,12 @@ impl Computed {
 #[derive(Default)]
 pub struct ModelScratch {
     bpe: bpe::BpeScratch,
-    lattice: Vec<unigram::Node>,
+    lattice: Vec<unigram::Reached>,
 }
 
 impl ModelScratch {
     pub fn largest(&self) -> usize {
-        self.bpe.largest().max(self.lattice.capacity() * size_of::<unigram::Node>())
+        self.bpe.largest().max(self.lattice.capacity() * size_of::<unigram::Reached>())
     }
 }
 

@@ -10,7 +10,7 @@ const UNKNOWN_PENALTY: f64 = 10.0;
 
 /// The best way to reach a byte position: its score and its last token.
 #[derive(Clone, Copy, Default)]
-pub struct Node {
+pub struct Reached {
     score: f64,
     id: u32,
     len: u32,
@@ -44,7 +44,7 @@ impl Unigram {
         found
     }
 
-    pub fn encode(&self, word: &str, lattice: &mut Vec<Node>, out: &mut Vec<u32>) {
+    pub fn encode(&self, word: &str, lattice: &mut Vec<Reached>, out: &mut Vec<u32>) {
         let start = out.len();
         self.tokens_backwards(word, lattice, |id, _| out.push(id));
         out[start..].reverse();
@@ -64,15 +64,15 @@ impl Unigram {
     }
 
     #[inline]
-    fn tokens_backwards(&self, word: &str, lattice: &mut Vec<Node>, mut each: impl FnMut(u32, Range<usize>)) {
+    fn tokens_backwards(&self, word: &str, lattice: &mut Vec<Reached>, mut each: impl FnMut(u32, Range<usize>)) {
         lattice.clear();
-        lattice.resize(word.len() + 1, Node::default());
+        lattice.resize(word.len() + 1, Reached::default());
         for (at, c) in word.char_indices() {
             let (so_far, mut known) = (lattice[at].score, false);
             let mut offer = |id: u32, len: usize, score: f64| {
                 let (node, score) = (&mut lattice[at + len], score + so_far);
                 if node.len == 0 || score > node.score {
-                    *node = Node { score, id, len: len as u32 };
+                    *node = Reached { score, id, len: len as u32 };
                 }
             };
             self.trie.prefixes(&word.as_bytes()[at..], |id, len| {

@@ -11,7 +11,7 @@ use super::pattern::{Pattern, Stretches};
 use crate::error::Result;
 use char_map::CharMap;
 
-enum Step {
+enum Edit {
     Chars(Box<CharMap>),
     Replace { from: String, to: String },
     ReplaceMatches { pattern: Arc<Pattern>, to: String },
@@ -20,7 +20,7 @@ enum Step {
     Spell,
 }
 
-pub struct Normalizer(Vec<Step>);
+pub struct Normalizer(Vec<Edit>);
 
 #[derive(Default)]
 pub struct NormalizeScratch {
@@ -36,7 +36,7 @@ impl NormalizeScratch {
 
 impl Normalizer {
     pub fn new(json: &Value) -> Result<Self> {
-        super::steps(json, "normalizers").into_iter().map(Step::new).collect::<Result<_>>().map(Self)
+        super::steps(json, "normalizers").into_iter().map(Edit::new).collect::<Result<_>>().map(Self)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -45,13 +45,13 @@ impl Normalizer {
 
     /// Whether a step may put text before the first character. The crate gives that no origin.
     pub fn inserts_at_start(&self) -> bool {
-        self.0.iter().any(Step::inserts_at_start)
+        self.0.iter().any(Edit::inserts_at_start)
     }
 
     /// Whether a later step then goes by origins, on which the crate repeats text or panics.
     pub fn rewrites_inserted_text(&self) -> bool {
         let mut later = self.0.iter().skip_while(|step| !step.inserts_at_start());
-        later.any(|step| matches!(step, Step::Chars(_) | Step::Strip { .. } | Step::Spell))
+        later.any(|step| matches!(step, Edit::Chars(_) | Edit::Strip { .. } | Edit::Spell))
     }
 
     pub fn normalized(&self, text: &str) -> String {
@@ -77,17 +77,17 @@ impl Normalizer {
         for step in &self.0 {
             let mut near = before.chars().chain(after.chars());
             let local = match step {
-                Step::Chars(map) => near.all(|c| map.stands_alone(c)),
-                Step::Replace { from, .. } => from.chars().count() == 1 || !near.any(|c| from.contains(c)),
-                Step::ReplaceMatches { pattern, .. } => {
+                Edit::Chars(map) => near.all(|c| map.stands_alone(c)),
+                Edit::Replace { from, .. } => from.chars().count() == 1 || !near.any(|c| from.contains(c)),
+                Edit::ReplaceMatches { pattern, .. } => {
                     let mut around = before.chars().chain(after.chars().skip(1));
                     pattern.cut(before.chars().next_back()?, after.chars().next()?).is_some()
                         && !around.any(|c| pattern.concerns(c))
                 }
-                Step::Strip { .. } => {
+                Edit::Strip { .. } => {
                     !before.ends_with(char::is_whitespace) && !after.chars().skip(1).any(char::is_whitespace)
                 }
-                Step::Prepend(_) | Step::Spell => true,
+                Edit::Prepend(_) | Edit::Spell => true,
             };
             for side in [&mut before, &mut after] {
                 let mut out = Draft::default();
@@ -103,7 +103,7 @@ impl Normalizer {
     }
 }
 
-impl Step {
+impl Edit {
     fn new(json: &Value) -> Result<Self> {
         let string = |key: &str| json[key].as_str().unwrap_or_default().to_owned();
         Ok(match (json["type"].as_str().unwrap_or_default(), json["pattern"]["String"].as_str()) {

@@ -17,7 +17,7 @@ const MOST_INSTRUCTIONS: usize = 2000;
 
 /// What a state does on seeing a class, or the end of the text.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Step {
+pub struct Transition {
     pub next: u16,
     /// Whether a match ends before what was seen.
     pub matched: bool,
@@ -26,7 +26,7 @@ pub struct Step {
 pub struct Dfa {
     pub classes: Classes,
     /// A row for each state, with a column for each class and one for the end.
-    steps: Vec<Step>,
+    steps: Vec<Transition>,
     /// The start state after a character of each class, and at the start of the text.
     starts: Vec<u16>,
     /// For each state, the start state at the same place.
@@ -143,9 +143,9 @@ impl Dfa {
         while let Some(threads) = states.get(restarts.len()).cloned() {
             restarts.push(number(&mut states, vec![entry], threads.before));
             steps.extend(symbols.iter().map(|&seen| match threads.advance(&program, seen) {
-                None => Step { next: ASK, matched: false },
-                Some((live, matched)) if live.is_empty() => Step { next: DEAD, matched },
-                Some((live, matched)) => Step { next: number(&mut states, live, seen), matched },
+                None => Transition { next: ASK, matched: false },
+                Some((live, matched)) if live.is_empty() => Transition { next: DEAD, matched },
+                Some((live, matched)) => Transition { next: number(&mut states, live, seen), matched },
             }));
         }
         Self { classes, steps, starts, restarts }
@@ -161,7 +161,7 @@ impl Dfa {
     }
 
     #[inline(always)]
-    pub fn step(&self, state: u16, class: usize) -> Step {
+    pub fn step(&self, state: u16, class: usize) -> Transition {
         self.steps[usize::from(state) * (self.end() + 1) + class]
     }
 
@@ -182,7 +182,7 @@ impl Dfa {
     fn certain(&self) -> Vec<bool> {
         let mut certain = vec![true; self.states().len()];
         loop {
-            let holds = |step: Step| step.matched || certain.get(usize::from(step.next)) == Some(&true);
+            let holds = |step: Transition| step.matched || certain.get(usize::from(step.next)) == Some(&true);
             let fewer =
                 Vec::from_iter(self.states().map(|state| (0..=self.end()).all(|class| holds(self.step(state, class)))));
             if fewer == certain {

@@ -190,8 +190,8 @@ pub fn scan(mut scanner: Option<&Scanner>, regex: Option<&Regex>, text: &str, ou
             if start < end || out.last_is_match() != Some(true) {
                 out.push(start, true);
             }
-            at = end;
-            if start < end {
+            // After `\K`, an empty match lies past where it began, and another may begin at its place.
+            if end > std::mem::replace(&mut at, end) {
                 continue;
             }
         }

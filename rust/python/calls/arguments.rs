@@ -248,7 +248,7 @@ impl<'py> Arguments<'py> {
         let py = call.py();
         let read = |name| call.attribute(name);
         let token = read(intern!(py, "_special_tokens_map"))?.get_item(intern!(py, "pad_token")).ok();
-        let pad_token = token.filter(|token| !token.is_none())?.str().ok()?.to_str().ok()?.to_owned();
+        let pad_token = call.checked(token.filter(|token| !token.is_none())?.str())?.to_str().ok()?.to_owned();
         Some(PaddingParams {
             strategy,
             direction: self.padding_side.or_else(|| padding_side(word(&read(intern!(py, "padding_side"))?)?))?,

@@ -50,7 +50,10 @@ fn serve<'py>(call: &Call<'_, 'py>, first: &str, batch: bool) -> Served<'py> {
         _ => inputs::id(&ids).map(|id| vec![vec![id]]),
     };
     let texts = match rows {
-        Ok(rows) => call.engine().texts(py, &rows, skip, clean_up)?,
+        Ok(rows) => {
+ call.counts().count_decoded(rows.iter().map(Vec::len).sum());
+ call.engine().texts(py, &rows, skip, clean_up)?
+}
         Err(error @ (Error::Overflow(_) | Error::Memory(_))) => return Err(error.at(first).into()),
         // transformers converts some objects that are not ints yet.
         Err(_) => return Ok(None),
@@ -75,7 +78,7 @@ fn cleans_up(call: &Call, asked: Option<bool>) -> Option<bool> {
 fn has_warned(call: &Call, noted: &AtomicBool) -> bool {
     let earlier = noted.load(Relaxed) || noted.swap(true, Relaxed);
     if !earlier {
-        call.fallback.set(Fallback::ToWarn);
+        call.fallback.set(Fallback::Uncounted);
     }
     earlier
 }

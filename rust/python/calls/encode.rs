@@ -1,10 +1,9 @@
 //! `encode`, `tokenize` and `__call__`.
 
-use pyo3::exceptions::PyRuntimeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyRange, PyString, PyType};
+use pyo3::types::{PyDict, PyRange, PyString};
 
 use super::arguments::{Arguments, Given};
 use super::{Call, Served, flag};
@@ -13,43 +12,9 @@ use crate::encode::{self, Input, Options};
 use crate::python::inputs;
 use crate::python::outputs::{self, Object};
 use crate::python::rows::{self, Rows};
+use crate::python::shim::shim;
 use crate::python::work;
 use crate::tokens::Item;
-
-/// What the Python package makes results of.
-struct ResultTypes {
-    batch_encoding: Py<PyType>,
-    encodings: Py<PyType>,
-    /// Turns a result's arrays and lists into the tensors that were asked for.
-    to_tensors: Py<PyAny>,
-    /// Gives a result from transformers' own code the same kind of `encodings`.
-    settle: Py<PyAny>,
-}
-
-static RESULT_TYPES: PyOnceLock<ResultTypes> = PyOnceLock::new();
-
-#[pyfunction]
-pub fn set_result_types(
-    py: Python,
-    batch_encoding: Py<PyType>,
-    encodings: Py<PyType>,
-    to_tensors: Py<PyAny>,
-    settle: Py<PyAny>,
-) {
-    _ = RESULT_TYPES.set(py, ResultTypes { batch_encoding, encodings, to_tensors, settle });
-}
-
-fn result_types(py: Python<'_>) -> PyResult<&ResultTypes> {
-    RESULT_TYPES.get(py).ok_or_else(|| PyRuntimeError::new_err("tokpool._encodings has not been imported"))
-}
-
-pub fn settle_encodings(result: &Object) -> PyResult<()> {
-    let (py, types) = (result.py(), result_types(result.py())?);
-    if result.get_type().is(&types.batch_encoding) {
-        types.settle.call1(py, (result,))?;
-    }
-    Ok(())
-}
 
 pub fn encode<'py>(call: &Call<'_, 'py>) -> Served<'py> {
     if let Some((text, options)) = bare_text(call) {
@@ -92,7 +57,9 @@ fn encode_whole<'py>(call: &Call<'_, 'py>, text: &Bound<'py, PyString>, options:
     let given = [Item { first: Input::Text(inputs::text(text)?), second: None }];
     let effort = encode::effort(&engine.snapshot, &given, false);
     let whole = work::run(py, effort, || encode::whole(&engine.snapshot, &given[0].first, options))?;
-    warn_if_long(call, whole.row().padded_len())?;
+    let len = whole.row().padded_len();
+    call.counts().count_encoded(1, len);
+    warn_if_long(call, len)?;
     rows::column(py, engine.ints, &whole.row(), Column::Ids)
 }
 
@@ -114,6 +81,7 @@ fn rows_of<'py>(
     if arguments.overflow && !rows.batch.unfold_windows(&rows.engine.get().snapshot)? {
         return Ok(None);
     }
+    rows.count_in(call.counts());
     if arguments.max_length.is_none() && !arguments.quiet {
         // transformers warns once, about the first row that is too long.
         let mut longest = 0;
@@ -213,7 +181,7 @@ fn batch_encoding<'py>(data: Bound<'py, PyDict>, rows: Rows, tensors: Option<&Ob
     static NEW: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let (py, n_sequences) = (data.py(), rows.row(0).n_sequences());
     let (types, new) = (
-        result_types(py)?,
+        shim(py)?,
         NEW.get_or_try_init(py, || py.get_type::<PyAny>().getattr("__new__").map(Bound::unbind))?.bind(py),
     );
     let (result, encodings) = (new.call1((&types.batch_encoding,))?, new.call1((&types.encodings,))?);

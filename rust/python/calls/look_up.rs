@@ -7,6 +7,7 @@ use pyo3::{IntoPyObjectExt, intern};
 use super::{Call, Fallback, Served, flag, word};
 use crate::parallel::effort;
 use crate::python::outputs::{self, Object};
+use crate::python::shim::shim;
 use crate::python::{inputs, work};
 
 impl<'py> Call<'_, 'py> {
@@ -32,7 +33,7 @@ impl<'py> Call<'_, 'py> {
     fn special_token(&self, name: &Object<'py>) -> Option<Option<Bound<'py, PyString>>> {
         let tokens = self.attribute(intern!(self.py(), "_special_tokens_map"))?;
         match tokens.cast::<PyDict>().ok()?.get_item(name).ok()? {
-            Some(token) if !token.is_none() => token.str().ok().map(Some),
+            Some(token) if !token.is_none() => self.checked(token.str()).map(Some),
             _ => Some(None),
         }
     }
@@ -58,11 +59,15 @@ impl<'py> Call<'_, 'py> {
     }
 
     fn ids_of(&self, tokens: &Object<'py>) -> Option<Object<'py>> {
-        let declined = || pyo3::exceptions::PyTypeError::new_err(());
-        let tokens = inputs::elements(tokens).ok()?.filter(|_| inputs::is_list(tokens))?;
-        outputs::list(self.py(), tokens.iter(), |token| self.id_of(token).ok_or_else(declined))
-            .ok()
-            .map(Bound::into_any)
+        let tokens = self.checked(inputs::elements(tokens))?.filter(|_| inputs::is_list(tokens))?;
+        let mut declined = false;
+        let ids = outputs::list(self.py(), tokens.iter(), |token| {
+            Ok(self.id_of(token).unwrap_or_else(|| {
+                declined = true;
+                token.clone()
+            }))
+        });
+        self.checked(ids).filter(|_| !declined).map(Bound::into_any)
     }
 
     fn all_special_tokens(&self) -> Option<Object<'py>> {
@@ -73,7 +78,7 @@ impl<'py> Call<'_, 'py> {
             }
         }
         for token in self.attribute(intern!(self.py(), "_extra_special_tokens"))?.try_iter().ok()? {
-            all.set_item(token.ok()?.str().ok()?, true).ok()?;
+            all.set_item(self.checked(token.and_then(|token| token.str()))?, true).ok()?;
         }
         Some(all.keys().into_any())
     }
@@ -111,12 +116,12 @@ pub fn getattr<'py>(call: &Call<'_, 'py>) -> Served<'py> {
             };
         }
         if name != "extra_special_tokens" {
-            call.fallback.set(Fallback::InPlace);
+            call.fallback.set(Fallback::Uncounted);
             return None;
         }
         let extra = call.attribute(intern!(call.py(), "_extra_special_tokens"))?.try_iter().ok()?;
         let tokens =
-            PyList::new(call.py(), extra.map(|token| token?.str()).collect::<PyResult<Vec<_>>>().ok()?).ok()?;
+            PyList::new(call.py(), call.checked(extra.map(|token| token?.str()).collect::<PyResult<Vec<_>>>())?).ok()?;
         if as_id { call.ids_of(&tokens) } else { Some(tokens.into_any()) }
     };
     call.settled(read())
@@ -160,8 +165,10 @@ pub fn ids_to_tokens<'py>(call: &Call<'_, 'py>) -> Served<'py> {
     let listed = inputs::listed(&given);
     let Some(Ok(mut ids)) = inputs::is_list(&listed).then(|| inputs::scalar_ids(&listed)) else { return Ok(None) };
     if skip {
-        let Some(special) = all_special_ids(call)? else { return Ok(None) };
-        let special = foldhash::HashSet::from_iter(special.extract::<Vec<Option<u32>>>()?);
+        // A subclass may have its own, as vLLM's does.
+        let special = call.tokenizer.getattr(intern!(py, "all_special_ids"))?.extract::<Vec<Option<u32>>>();
+        let Some(special) = special.ok().filter(|_| !call.state.is_retired()) else { return Ok(None) };
+        let special = foldhash::HashSet::from_iter(special);
         ids.retain(|&id| !special.contains(&Some(id)));
     }
     engine.strings.prefetch(&ids);
@@ -201,12 +208,8 @@ pub fn added_vocab<'py>(call: &Call<'_, 'py>) -> Served<'py> {
 }
 
 pub fn added_tokens_decoder<'py>(call: &Call<'_, 'py>) -> Served<'py> {
-    let published = call.state.published.get();
-    published
-        .shared
-        .bind(call.py())
-        .call_method1(intern!(call.py(), "added_tokens_of"), (&published.reading,))
-        .map(Some)
+    let (py, published) = (call.py(), call.state.published.get());
+    shim(py)?.added_tokens_of.bind(py).call1((&published.shared, &published.reading)).map(Some)
 }
 
 pub fn num_special_tokens_to_add<'py>(call: &Call<'_, 'py>) -> Served<'py> {

@@ -10,11 +10,11 @@ use std::cell::Cell;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyInt, PyString};
 
+use super::counts::Counts;
 use super::engine::Engine;
 use super::handle::Handle;
 use super::outputs::Object;
-use super::state::{Fallback, Scope, State};
-pub use encode::{set_result_types, settle_encodings};
+use super::state::{Scope, State};
 
 pub type Served<'py> = PyResult<Option<Object<'py>>>;
 
@@ -58,6 +58,17 @@ pub fn native_methods() -> Vec<&'static str> {
     NATIVES.iter().map(|native| native.name).collect()
 }
 
+/// Why a call was not served natively.
+#[derive(Clone, Copy)]
+pub enum Fallback {
+    NoNativeForm,
+    /// For the reason that the state gives.
+    Hindered,
+    Arguments,
+    /// Only so that transformers can log a warning or name a missing attribute, which is no slow call.
+    Uncounted,
+}
+
 pub struct Call<'a, 'py> {
     pub tokenizer: &'a Bound<'py, Handle>,
     pub state: &'a State,
@@ -65,6 +76,8 @@ pub struct Call<'a, 'py> {
     pub kwargs: Option<&'a Bound<'py, PyDict>>,
     /// Why, if it is declined.
     pub fallback: &'a Cell<Fallback>,
+    /// What Python code raised meanwhile, such as a signal's handler. The call then raises it too.
+    pub raised: Cell<Option<PyErr>>,
 }
 
 impl<'py> Call<'_, 'py> {
@@ -74,6 +87,15 @@ impl<'py> Call<'_, 'py> {
 
     fn engine(&self) -> &Engine {
         self.state.published.get().engine.get()
+    }
+
+    /// For an operation that can run Python code, in a function that gives `None` to decline.
+    fn checked<T>(&self, result: PyResult<T>) -> Option<T> {
+        result.map_err(|error| self.raised.set(Some(error))).ok()
+    }
+
+    fn counts(&self) -> &Counts {
+        self.state.published.get().counts.get()
     }
 
     fn attribute(&self, name: &Bound<'py, PyString>) -> Option<Object<'py>> {

@@ -4,8 +4,11 @@ Jinja2's own analysis says which scope each variable belongs to and how it start
 becomes `Unknown`, which sends a render to transformers only if it is reached.
 """
 
+import functools
 import json
 import math
+import re
+from types import GeneratorType
 from typing import Any
 
 from jinja2 import nodes
@@ -13,7 +16,8 @@ from jinja2.compiler import find_undeclared
 from jinja2.idtracking import Symbols
 from markupsafe import Markup
 
-_ATTRIBUTES = sorted({name for kind in (Markup, list, tuple, int, float) for name in dir(kind) if name[0] != "_"})
+_KINDS = (Markup, list, tuple, int, float, GeneratorType)
+_ATTRIBUTES = sorted({name for kind in _KINDS for name in dir(kind) if name[0] != "_"})
 _COMPARISONS = {"lteq": "le", "gteq": "ge"}
 _TO_TEXT = ("trim", "upper", "lower", "capitalize", "title", "replace", "indent", "tojson", "string", "safe")
 _NAMING_ARGUMENTS = {"map": 1, "select": 1, "reject": 1, "selectattr": 2, "rejectattr": 2}
@@ -32,15 +36,31 @@ def lower(template: nodes.Template) -> tuple[str, set[str]]:
     root.analyze_node(template)
     block = _Scope(program, root, None).block(template.body)
     described = {"root": block, "macros": program.macros, "slots": program.slots, "attributes": _ATTRIBUTES}
-    return json.dumps(described), program.time_formats
+    return json.dumps(described | {"printable": _printable()}), program.time_formats
 
 
-def reachable_names(template: nodes.Template) -> tuple[set[Any], bool]:
-    """The names and strings that the template spells out, and whether it computes a filter's or test's name."""
-    named: Any = template.find_all((nodes.Filter, nodes.Test, nodes.Name))
-    names = {node.name for node in named} | {node.value for node in template.find_all(nodes.Const)}
-    arguments = (a for f in template.find_all(nodes.Filter) for a in f.args[: _NAMING_ARGUMENTS.get(f.name, 0)])
-    return names, not all(isinstance(argument, nodes.Const) for argument in arguments)
+@functools.cache
+def _printable() -> list[int]:
+    """The code points at which `isprintable` changes, through the four planes that hold scripts."""
+    flags = bytes(map(str.isprintable, map(chr, range(0x40000))))
+    return [run.end() for run in re.finditer(b"\0+|\1+", flags)]
+
+
+def reachable_names(template: nodes.Template, environment: Any) -> dict[str, list[str]]:
+    """The filters, tests and globals that the template can reach, by the name of the environment's table."""
+    named: Any = template.find_all((nodes.Filter, nodes.Test))
+    spelled = {node.name for node in named}
+    # Filters such as `map` take the name of another.
+    naming = [a for f in template.find_all(nodes.Filter) for a in f.args[: _NAMING_ARGUMENTS.get(f.name, 0)]]
+    spelled |= {node.value for node in naming if isinstance(node, nodes.Const)}
+    if not all(isinstance(node, nodes.Const) for node in naming):
+        spelled |= {*environment.filters, *environment.tests}
+    variables = {node.name for node in template.find_all(nodes.Name)}
+    return {
+        "filters": [name for name in environment.filters if name in spelled],
+        "tests": [name for name in environment.tests if name in spelled],
+        "globals": [name for name in environment.globals if name in variables],
+    }
 
 
 class _Program:

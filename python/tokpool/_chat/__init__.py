@@ -1,0 +1,1 @@
+"""Chat templates: native rendering, and what is built on it."""

@@ -1,0 +1,47 @@
+"""What tokpool does for a tokenizer, and what it leaves to others."""
+
+from typing import Any
+
+from tokpool import _native
+from tokpool._chat import template
+
+
+def describe(tokenizer: Any) -> dict[str, Any]:
+    published = _native.published(tokenizer)
+    found: dict[str, Any] = published.engine.info()
+    if fault := published.reading.engine_fault:
+        found |= {"path": "python", "reason": fault}
+    return found | published.shared.counts.totals() | {
+        "native_calls": published.reasons.keys().isdisjoint(("__call__", "encode")),
+        "native_decoding": published.engine.has_decoding_table and "batch_decode" not in published.reasons,
+        "native_templates": not _why_jinja_renders(tokenizer),
+        "chat_cache_capacity": found["chat_cache_capacity"] if _native.settings()["chat_cache"] else 0,
+        "slow_calls": published.shared.counts.slow_calls(),
+        "batch_threads": _native.batch_threads(),
+    }
+
+
+def not_native(tokenizer: Any) -> list[str]:
+    """A sentence for each kind of work that runs others' code."""
+    published, methods = _native.published(tokenizer), dict[str, list[str]]()
+    for method, reason in published.reasons.items():
+        if not method.startswith("_") or method == "__call__":
+            methods.setdefault(reason, []).append(method)
+    found = [f"transformers' own code runs for {', '.join(names)}: {reason}" for reason, names in methods.items()]
+    if tokenizer.chat_template is None:
+        return found
+    if reason := published.survey.for_chats().reasons.get("apply_chat_template"):
+        found.append(f"transformers' own code prepares chats: {reason}")
+    if reason := _why_jinja_renders(tokenizer):
+        found.append(f"Jinja2 renders chats: {reason}")
+    return found
+
+
+def _why_jinja_renders(tokenizer: Any) -> str | None:
+    own = tokenizer.chat_template
+    try:
+        for source in own.values() if isinstance(own, dict) else [own] * (own is not None):
+            template.native(source)
+    except template.DeclinedError as declined:
+        return str(declined)
+    return template.hindrance()

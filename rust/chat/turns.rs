@@ -1,0 +1,94 @@
+//! Where in the text a template's loops wrote each message.
+
+use std::cmp::Reverse;
+
+use foldhash::{HashMap, HashSet};
+
+use super::value::Value;
+
+/// One turn of a loop that was about a message.
+#[derive(Clone, Copy)]
+struct Turn {
+    /// The same for all turns of one loop of the template.
+    source: usize,
+    message: usize,
+    start: usize,
+    end: usize,
+}
+
+/// In characters: where a message's turn starts, where it ends, and where it ends or another's begins inside it.
+pub type Stretch = (usize, usize, usize);
+
+/// Messages are known by where they lie in memory, so no text can pass for one.
+pub struct Tracer {
+    by_address: HashMap<usize, usize>,
+    turns: Vec<Turn>,
+    /// For each turn under way, the first message that it has picked from a list.
+    picked: Vec<Option<usize>>,
+}
+
+impl Tracer {
+    pub fn new(messages: &[Value]) -> Self {
+        let addresses = messages.iter().enumerate().filter_map(|(index, &message)| Some((address(message)?, index)));
+        Self { by_address: addresses.collect(), turns: Vec::new(), picked: Vec::new() }
+    }
+
+    fn message(&self, value: Value) -> Option<usize> {
+        self.by_address.get(&address(value)?).copied()
+    }
+
+    pub fn begin_turn(&mut self) {
+        self.picked.push(None);
+    }
+
+    /// A loop over numbers is about the message that it looks up.
+    pub fn note_item(&mut self, item: Value) {
+        let message = self.message(item);
+        if let Some(picked @ None) = self.picked.last_mut() {
+            *picked = message;
+        }
+    }
+
+    /// `written` is `None` where the text went into a variable, and not straight out.
+    pub fn end_turn(&mut self, source: usize, item: Value, written: Option<(usize, usize)>) {
+        let picked = self.picked.pop().flatten();
+        let message = if let Value::Int(_) = item { picked } else { self.message(item) };
+        if let (Some(message), Some((start, end))) = (message, written) {
+            self.turns.push(Turn { source, message, start, end });
+        }
+    }
+
+    /// For each message that has a turn, the longest one. Loops that only look at the messages do not count.
+    pub fn stretches(mut self, text: &str) -> HashMap<usize, Stretch> {
+        let writing = HashSet::from_iter(self.turns.iter().filter(|turn| turn.start < turn.end).map(|turn| turn.source));
+        self.turns.retain(|turn| writing.contains(&turn.source));
+        self.turns.sort_by_key(|turn| (turn.start, Reverse(turn.end)));
+        if !text.is_ascii() {
+            self.count_characters(text);
+        }
+        let mut longest = HashMap::<usize, Stretch>::default();
+        for (index, &Turn { message, start, end, .. }) in self.turns.iter().enumerate() {
+            if longest.get(&message).is_none_or(|known| known.1 - known.0 <= end - start) {
+                let mut inside = self.turns[index + 1..].iter().take_while(|inner| inner.start < end);
+                let other = inside.find(|inner| inner.message != message && inner.start < inner.end);
+                longest.insert(message, (start, end, other.map_or(end, |other| other.start)));
+            }
+        }
+        longest
+    }
+
+    fn count_characters(&mut self, text: &str) {
+        let mut places = Vec::from_iter(self.turns.iter_mut().flat_map(|turn| [&mut turn.start, &mut turn.end]));
+        places.sort_unstable();
+        let (mut bytes, mut chars) = (0, 0);
+        for place in places {
+            chars += text[std::mem::replace(&mut bytes, *place)..*place].chars().count();
+            *place = chars;
+        }
+    }
+}
+
+fn address(message: Value) -> Option<usize> {
+    if let Value::Dict(entries @ [_, ..]) = message { Some(entries.as_ptr().addr()) } else { None }
+}
+

@@ -1,0 +1,136 @@
+"""Compares tokpool with releases of transformers, and records the code of whatever passes.
+
+    python tools/qualify.py              the installed release
+    python tools/qualify.py 5.28.0 ...   these releases, which pip fetches into target/releases
+
+It needs `pip install -e ".[test]"`, and writes python/tokpool/_known/record.json. Each group of native methods has
+its own tests, and one whose code is on record already is not run again. It exits with 1 if any group fails.
+"""
+
+import argparse
+import importlib.metadata
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+ROOT = Path(__file__).resolve().parent.parent
+RECORD = ROOT / "python/tokpool/_known/record.json"
+# A later group's tests rely on the earlier ones that passed.
+GROUPS = ("look-ups", "encoding", "decoding", "rendering", "chats")
+
+
+def fingerprints() -> dict[str, set[tuple[str, str]]]:
+    """Of each group, in the release that this process imports."""
+    from tokenizers import Tokenizer, models
+    from transformers import PreTrainedTokenizerFast
+
+    from tokpool._chat.template import compile_with_jinja
+    from tokpool._known import jinja, survey
+    from tokpool._known.graph import Graph
+
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()))
+    graph = Graph(type(tokenizer), vars(tokenizer))
+    found: dict[str, set[tuple[str, str]]] = {group: set() for group in GROUPS}
+    for claim in (*survey.NATIVE.values(), *survey.CHAT.values()):
+        reached = survey.walk(graph, survey.roots(claim), claim.leaves)
+        found[claim.group] |= {(str(name), each.fingerprint) for name, each in reached}
+    rendering = found[jinja.GROUP]
+    rendering |= {(str(name), each.fingerprint) for name, each in survey.walk(graph, [jinja.compiler()], ())}
+    rendering |= {(name, fingerprint) for name, several in jinja.core(graph) for fingerprint in several}
+    environment = compile_with_jinja("").environment
+    for kind in ("filters", "tests", "globals"):
+        for key, value in getattr(environment, kind).items():
+            rendering.update(jinja.entry(graph, kind, key, value))
+    return found
+
+
+def with_group(record: dict[str, Any], release: str, group: str, found: set[tuple[str, str]]) -> dict[str, Any]:
+    known = dict(record["groups"].get(group, {}))
+    for name, fingerprint in found:
+        known[name] = sorted({*known.get(name, ()), fingerprint})
+    passed = [each for each in GROUPS if each == group or each in record["releases"].get(release, ())]
+    releases = sorted((record["releases"] | {release: passed}).items(), key=lambda item: Version(item[0]))
+    return {"releases": dict(releases), "groups": record["groups"] | {group: dict(sorted(known.items()))}}
+
+
+def passes(group: str, candidate: dict[str, Any]) -> bool:
+    """Runs the group's tests with tokpool trusting the candidate, which tests/conftest.py sees to."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "record.json")
+        file.write_text(json.dumps(candidate))
+        options = ["-q", "-x", "--tb=short", f"--qualify={group}", f"--record={file}"]
+        # A plugin may belong to another version of a package than the release brings.
+        env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        done = subprocess.run([sys.executable, "-m", "pytest", "tests", *options], cwd=ROOT, env=env)
+    if done.returncode > 1:
+        sys.exit(f"the tests for {group} could not be run")
+    return done.returncode == 0
+
+
+def write(record: dict[str, Any]) -> None:
+    """One line for each release and each name, so that a change is easy to review."""
+
+    def lines(table: dict[str, Any]) -> str:
+        return "{\n" + ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in table.items()) + "\n}"
+
+    groups = ",\n".join(f'"{group}": {lines(known)}' for group, known in record["groups"].items())
+    RECORD.write_text(f'{{"releases": {lines(record["releases"])},\n"groups": {{\n{groups}\n}}}}\n')
+
+
+def qualify_installed() -> bool:
+    release, outcomes = importlib.metadata.version("transformers"), {}
+    for group, found in fingerprints().items():
+        record = json.loads(RECORD.read_text())
+        candidate = with_group(record, release, group, found)
+        if candidate["groups"] == record["groups"]:
+            outcomes[group] = "known"
+        else:
+            outcomes[group] = "passed" if passes(group, candidate) else "FAILED"
+        if outcomes[group] != "FAILED":
+            write(candidate)
+    print(f"transformers {release}:", ", ".join(f"{group} {outcome}" for group, outcome in outcomes.items()))
+    return "FAILED" not in outcomes.values()
+
+
+def fetched(release: str, cache: Path) -> Path:
+    """A folder with that release, and with whatever it needs in another version than this environment has."""
+    folder = cache / f"release-{release}"
+    if not folder.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        new = Path(tempfile.mkdtemp(dir=cache))
+        install = [sys.executable, "-m", "pip", "install", "-q", "--target", str(new)]
+        subprocess.run([*install, "--no-deps", f"transformers=={release}"], check=True)
+        needs = map(Requirement, importlib.metadata.Distribution.at(next(new.glob("*.dist-info"))).requires or ())
+        if unmet := [str(need) for need in needs if not need.marker and not is_installed(need)]:
+            subprocess.run([*install, *unmet], check=True)
+        new.rename(folder)
+    return folder
+
+
+def is_installed(need: Requirement) -> bool:
+    return any(found.version in need.specifier for found in importlib.metadata.distributions(name=need.name))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("releases", nargs="*", type=Version)
+    parser.add_argument("--cache", type=Path, default=ROOT / "target/releases", help="where releases are kept")
+    args = parser.parse_args()
+    if not args.releases:
+        return int(not qualify_installed())
+    failed = False
+    for release in args.releases:
+        path = os.pathsep.join(filter(None, [str(fetched(str(release), args.cache)), os.environ.get("PYTHONPATH")]))
+        failed |= subprocess.run([sys.executable, __file__], env=os.environ | {"PYTHONPATH": path}).returncode != 0
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
