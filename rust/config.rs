@@ -17,13 +17,15 @@ pub static MAX_PADDED_TOKENS: Setting = Setting::new("max_padded_tokens", 1 << 2
 pub static MAX_OVERFLOW_TOKENS: Setting = Setting::new("max_overflow_tokens", 1 << 25);
 /// All caches of one vocabulary: half for words, half for chat turns.
 pub static CACHE_BYTES: Setting = Setting::new("cache_bytes", 32 << 20);
+/// What the cache of words grows to once `encode_arrow` has had a few megabytes.
+pub static CORPUS_CACHE_BYTES: Setting = Setting::new("corpus_cache_bytes", 64 << 20);
 pub static CHAT_CACHE: Setting = Setting::new("chat_cache", 1);
 /// Threads that one batch may use, the caller's included. Zero leaves it to `parallel::limit`.
 pub static THREADS: Setting = Setting::new("threads", 0);
 pub static NATIVE_TEMPLATES: Setting = Setting::new("native_templates", 1);
 
-pub static ALL: [&Setting; 7] =
-    [&MAX_TEXT_CHARS, &MAX_PADDED_TOKENS, &MAX_OVERFLOW_TOKENS, &CACHE_BYTES, &CHAT_CACHE, &THREADS, &NATIVE_TEMPLATES];
+pub static ALL: [&Setting; 8] =
+    [&MAX_TEXT_CHARS, &MAX_PADDED_TOKENS, &MAX_OVERFLOW_TOKENS, &CACHE_BYTES, &CORPUS_CACHE_BYTES, &CHAT_CACHE, &THREADS, &NATIVE_TEMPLATES];
 
 impl Setting {
     const fn new(name: &'static str, value: usize) -> Self {

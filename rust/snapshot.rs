@@ -23,6 +23,13 @@ pub struct Parts {
     pub decoder: Arc<[u8]>,
 }
 
+impl Default for Parts {
+    fn default() -> Self {
+        let null = || Arc::from(&b"null"[..]);
+        Self { normalizer: null(), pre_tokenizer: null(), post_processor: null(), decoder: null() }
+    }
+}
+
 /// What a change does to the added tokens. Patterns that are empty are filled in here.
 pub enum Additions {
     More(Vec<Added>),
@@ -53,9 +60,13 @@ pub struct Info {
 
 impl Snapshot {
     pub fn new(model: &[u8], parts: Parts, added: Vec<Added>) -> Result<Self> {
+        Self::of(contain(|| Vocabulary::new(model))?, parts, added)
+    }
+
+    pub fn of(vocabulary: Vocabulary, parts: Parts, added: Vec<Added>) -> Result<Self> {
         contain(|| {
             general::prepare();
-            let lexicon = Arc::new(Lexicon::new(Arc::new(Vocabulary::new(model)?)));
+            let lexicon = Arc::new(Lexicon::new(Arc::new(vocabulary)));
             Self::build(&lexicon, parts, Additions::All(added), None).inspect(|_| memory::release_freed())
         })
     }
@@ -106,11 +117,16 @@ impl Snapshot {
         Ok(Self { parts, lexicon, template, decoding, fast, general, normalizer, alphabet, words })
     }
 
+    /// Takes note of this many more bytes of a corpus.
+    pub fn expect_corpus(&self, bytes: usize) {
+        self.words.iter().for_each(|words| words.expect_corpus(bytes));
+    }
+
     pub fn info(&self) -> Info {
         let caches = |size: fn(&Words) -> usize| self.words.as_deref().map_or(0, size);
         Info {
             fast: self.fast.as_deref().map(Encoder::describe).map_err(String::clone),
-            word_cache_bytes: caches(|words| words.cache.bytes()),
+            word_cache_bytes: caches(|words| words.cache_bytes()),
             chat_cache_bytes: caches(|words| words.turns.bytes()),
             chat_cache_capacity: caches(|words| words.turns.capacity),
         }

@@ -2,21 +2,24 @@
 
 use std::ops::Range;
 
+use crate::bytes::starts_char;
 use crate::error::{Error, Result};
 use crate::memory;
 
-/// One code point a unit, in the narrowest of three widths. The wide ones may hold surrogates.
+/// One code point a unit, in the narrowest of three widths, of which the wide ones may hold surrogates. Or bytes.
 #[derive(Clone, Copy)]
 pub enum Text<'a> {
     Latin1(&'a [u8]),
     Ucs2(&'a [u16]),
     Ucs4(&'a [u32]),
+    /// As Arrow stores it, which may not be valid. Only its ASCII counts as characters that it can be cut at.
+    Utf8(&'a [u8]),
 }
 
 macro_rules! with_units {
     ($text:expr, $units:ident => $body:expr) => {
         match $text {
-            Text::Latin1($units) => $body,
+            Text::Latin1($units) | Text::Utf8($units) => $body,
             Text::Ucs2($units) => $body,
             Text::Ucs4($units) => $body,
         }
@@ -40,11 +43,17 @@ impl<'a> Text<'a> {
             Self::Latin1(units) => Self::Latin1(&units[range]),
             Self::Ucs2(units) => Self::Ucs2(&units[range]),
             Self::Ucs4(units) => Self::Ucs4(&units[range]),
+            Self::Utf8(bytes) => Self::Utf8(&bytes[range]),
         }
     }
 
     pub fn char_at(self, index: usize) -> Option<char> {
-        with_units!(self, units => char::from_u32(code(*units.get(index)?)))
+        let found = with_units!(self, units => char::from_u32(code(*units.get(index)?)));
+        found.filter(|c| c.is_ascii() || !matches!(self, Self::Utf8(_)))
+    }
+
+    pub fn count_chars(self) -> usize {
+        if let Self::Utf8(bytes) = self { bytes.iter().filter(|&&byte| starts_char(byte)).count() } else { self.len() }
     }
 
     pub fn count_non_ascii(self) -> usize {
@@ -58,6 +67,7 @@ impl<'a> Text<'a> {
     pub fn validate(self) -> Result<()> {
         let found = match self {
             Self::Latin1(_) => None,
+            Self::Utf8(bytes) => return checked_utf8(bytes).map(drop),
             Self::Ucs2(units) => find(units, |unit| unit & 0xf800 == 0xd800),
             Self::Ucs4(units) => find(units, |unit| (unit & !0x7ff == 0xd800) | (unit > 0x10_ffff)),
         };
@@ -72,6 +82,9 @@ impl<'a> Text<'a> {
     where
         'a: 'b,
     {
+        if let Self::Utf8(bytes) = self {
+            return checked_utf8(bytes);
+        }
         self.validate()?;
         let bytes = match self {
             Self::Latin1(units) if units.is_ascii() => units,
@@ -79,6 +92,11 @@ impl<'a> Text<'a> {
         };
         Ok(simdutf8::basic::from_utf8(bytes).expect("scalar values were encoded"))
     }
+}
+
+fn checked_utf8(bytes: &[u8]) -> Result<&str> {
+    let invalid = |at| Error::Value(format!("byte {at} is not valid UTF-8"));
+    simdutf8::compat::from_utf8(bytes).map_err(|error| invalid(error.valid_up_to()))
 }
 
 fn code(unit: impl Into<u32>) -> u32 {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
+use crate::bytes::spell;
 use crate::error::{Error, Result};
 use crate::parallel::{self, effort};
 
@@ -108,6 +109,27 @@ impl Vocabulary {
         });
         let unknown = || Error::Value("a merge is of tokens that the vocabulary lacks".into());
         vocabulary.merges = found.into_iter().collect::<Option<Vec<_>>>().ok_or_else(unknown)?.concat();
+        Ok(vocabulary)
+    }
+
+    /// tiktoken's tokens as a byte-level BPE. It joins any two neighbours that make a token, the lowest first, and
+    /// gives a word that is a token as that.
+    pub fn of_ranks(mut ranks: Vec<(&[u8], u32)>) -> Result<Self> {
+        ranks.sort_unstable_by_key(|&(_, rank)| rank);
+        let spelled = |&(bytes, rank): &(&[u8], u32)| (Spelled(bytes.iter().map(|&byte| spell(byte)).collect()), rank);
+        let tokens = Vec::from_iter(ranks.iter().map(spelled));
+        let mut vocabulary = Self::of(Kind::Bpe, serde_json::json!({"ignore_merges": true}), Vec::new(), &tokens);
+        if !(0..=u8::MAX).all(|byte| vocabulary.id(spell(byte).encode_utf8(&mut [0; 4])).is_some()) {
+            return Err(Error::Value("some byte has no rank".into()));
+        }
+        let groups = Vec::from_iter(tokens.chunks(4096));
+        let merges = parallel::map(groups.len(), effort::loading(tokens.len()), |group| {
+            let halves = groups[group].iter().flat_map(|(Spelled(token), _)| {
+                token.char_indices().skip(1).map(|(at, _)| token.split_at(at))
+            });
+            Vec::from_iter(halves.filter_map(|(left, right)| Some([vocabulary.id(left)?, vocabulary.id(right)?])))
+        });
+        vocabulary.merges = merges.concat();
         Ok(vocabulary)
     }
 

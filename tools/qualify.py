@@ -3,6 +3,8 @@
     python tools/qualify.py              the installed release
     python tools/qualify.py 5.28.0 ...   these releases, which pip fetches into target/releases
 
+With RANKED_CLASS=FILE:CLASS, such as Kimi's tokenization_kimi.py:TikTokenTokenizer, it also compares that remote code.
+
 It needs `pip install -e ".[test]"`, and writes python/tokpool/_known/record.json. Each group of native methods has
 its own tests, and one whose code is on record already is not run again. It exits with 1 if any group fails.
 """
@@ -14,6 +16,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +26,7 @@ from packaging.version import Version
 ROOT = Path(__file__).resolve().parent.parent
 RECORD = ROOT / "python/tokpool/_known/record.json"
 # A later group's tests rely on the earlier ones that passed.
-GROUPS = ("look-ups", "encoding", "decoding", "rendering", "chats")
+GROUPS = ("look-ups", "encoding", "decoding", "rendering", "chats", "ranks")
 
 
 def fingerprints() -> dict[str, set[tuple[str, str]]]:
@@ -34,6 +37,7 @@ def fingerprints() -> dict[str, set[tuple[str, str]]]:
     from tokpool._chat.template import compile_with_jinja
     from tokpool._known import jinja, survey
     from tokpool._known.graph import Graph
+    from tokpool._ranks import shortcuts
 
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()))
     graph = Graph(type(tokenizer), vars(tokenizer))
@@ -48,7 +52,24 @@ def fingerprints() -> dict[str, set[tuple[str, str]]]:
     for kind in ("filters", "tests", "globals"):
         for key, value in getattr(environment, kind).items():
             rendering.update(jinja.entry(graph, kind, key, value))
+    found[shortcuts.GROUP] = set(of_ranked_classes())
     return found
+
+
+def of_ranked_classes() -> Iterator[tuple[str, str]]:
+    """Of the class that the tests run over tiktoken, and of mistral-common's."""
+    import tiktoken
+    from mistral_common.tokens.tokenizers.tekken import Tekkenizer
+    from transformers.dynamic_module_utils import get_class_from_dynamic_module
+    from transformers.tokenization_python import Trie
+
+    from tokpool._ranks import shortcuts
+
+    file, name = os.environ.get("RANKED_CLASS", f"{ROOT}/tests/data/tokenization_ranked.py:RankedTokenizer").rsplit(":", 1)
+    remote = get_class_from_dynamic_module(f"{Path(file).stem}.{name}", Path(file).parent)
+    places = {remote: (*shortcuts.ROUND_TRIP, shortcuts.RUNS), Trie: shortcuts.TRIE}
+    for cls, names in (places | dict.fromkeys((Tekkenizer, tiktoken.Encoding), ("encode",))).items():
+        yield from ((name, found) for name, found in shortcuts.Known(cls, names).fingerprints.items() if found)
 
 
 def with_group(record: dict[str, Any], release: str, group: str, found: set[tuple[str, str]]) -> dict[str, Any]:

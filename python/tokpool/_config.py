@@ -15,6 +15,7 @@ def configure(
     max_padded_tokens: int | None = None,
     max_overflow_tokens: int | None = None,
     cache_bytes: int | None = None,
+    corpus_cache_bytes: int | None = None,
     chat_cache: bool | None = None,
     threads: int | None = None,
     native_templates: bool | None = None,

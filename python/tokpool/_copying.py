@@ -1,24 +1,21 @@
 """Moves state into a tokpool tokenizer: from a plain one, from another one, or from a pickle."""
 
-import copy
 import pickle
 from typing import Any
 
-from tokpool import _native
+from tokpool import _derived, _native
 from tokpool._backend import reading as readings
 from tokpool._backend.added import Added
 from tokpool._backend.package import Tokenizer
 from tokpool._backend.parts import apply_settings, build_backend, build_model, read_settings
 from tokpool._backend.reading import Reading
 from tokpool._backend.twin import patches_of
+from tokpool._classes import deep_or_same
 from tokpool._publishing import attach
 from tokpool._state import Shared, attributes_of
 
 # Every release reads all earlier formats. tests/data holds a pickle of each.
-PICKLE_FORMAT = 1
-
-# Large arguments that model classes keep after their constructor and never change.
-_VOCABULARY = ("_vocab", "_merges", "_vocab_scores")
+PICKLE_FORMAT = 2
 
 
 def adopt(tokenizer: Any, plain: Any) -> Any:
@@ -30,6 +27,7 @@ def adopt(tokenizer: Any, plain: Any) -> Any:
 def _attached(tokenizer: Any, shared: Shared) -> Any:
     # Under the lock, but with no write, which would first read the backend that the attributes came with.
     _native.locked(_native.write_lock(), attach, tokenizer, shared)
+    _derived.shrink(attributes_of(tokenizer), _native.published(tokenizer).engine)
     _native.published(tokenizer)
     return tokenizer
 
@@ -57,7 +55,7 @@ def plain_copy(source: Any) -> Any:
     reading = published.reading
     model = reading.model.handle if reading.model_fault else build_model(*reading.model_state())
     backend = _rebuilt(source._tokpool_original, attributes, published.shared.backend, reading, model)
-    return _plain(source._tokpool_original, attributes | {"_tokenizer": backend})
+    return _plain(source._tokpool_original, _derived.expanded(attributes) | {"_tokenizer": backend})
 
 
 def _fill(
@@ -70,7 +68,7 @@ def _fill(
 ) -> Any:
     del attributes["_tokenizer"]
     for name, value in attributes.items():
-        attributes_of(tokenizer)[name] = value if name in _VOCABULARY else _deep_or_same(value, memo)
+        attributes_of(tokenizer)[name] = value if name in (*_derived.VOCABULARY, _derived.KEY) else deep_or_same(value, memo)
     own = _rebuilt(tokenizer._tokpool_original, attributes, backend, reading, reading.model.handle)
     shared = Shared(own, reading.of_copy(own), borrowed=True)
     shared.warned |= warned
@@ -83,13 +81,6 @@ def _rebuilt(original: type, attributes: dict[str, Any], backend: Tokenizer, rea
     _install(original, attributes, own)
     apply_settings(own, read_settings(backend))
     return own
-
-
-def _deep_or_same(value: Any, memo: dict[int, Any]) -> Any:
-    try:
-        return copy.deepcopy(value, memo)
-    except (TypeError, pickle.PicklingError):  # a lock or a module, which both tokenizers can use
-        return value
 
 
 def _install(original: type, attributes: dict[str, Any], backend: Tokenizer) -> None:
@@ -116,15 +107,17 @@ def get_state(tokenizer: Any) -> dict[str, Any]:
             if not hasattr(original, "__setstate__"):
                 raise pickle.PicklingError(f"the backend's {name} is Python code, which cannot be pickled")
             parts[name] = b"null"  # the class puts it back, as RoFormer does
-    if original.__getstate__ is not object.__getstate__:
+    if original.__getstate__ is not object.__getstate__ or hasattr(original, "__setstate__"):
         attributes["_tokenizer"] = build_backend(reading.model.handle, parts, reading.added.values())
-        attributes = _plain(original, attributes).__getstate__()
+        attributes = _plain(original, _derived.expanded(attributes)).__getstate__()
     attributes.pop("_tokenizer", None)
+    attributes, forms = _derived.to_store(attributes, reading.engine)
     return {
         "format": PICKLE_FORMAT,
         # Which warnings were shown is a trace of earlier calls.
         "attributes": attributes | {"deprecation_warnings": {}},
         "model": reading.model_state(),
+        "derived": forms,
         "parts": parts,
         "added": [tuple(token) for token in sorted(reading.added.values())],
         "settings": read_settings(shared.backend),
@@ -132,7 +125,7 @@ def get_state(tokenizer: Any) -> dict[str, Any]:
 
 
 def set_state(tokenizer: Any, state: dict[str, Any]) -> None:
-    if state.get("format") != PICKLE_FORMAT:
+    if state.get("format") not in range(1, PICKLE_FORMAT + 1):
         raise pickle.UnpicklingError(
             f"this tokenizer was pickled in format {state.get('format')!r}, and this release of tokpool reads "
             f"formats up to {PICKLE_FORMAT}; upgrade tokpool"
@@ -146,3 +139,6 @@ def set_state(tokenizer: Any, state: dict[str, Any]) -> None:
     _install(tokenizer._tokpool_original, vars(plain), backend)
     apply_settings(backend, state.get("settings", {}))
     adopt(tokenizer, plain)
+    if forms := state.get("derived"):
+        engine = _native.published(tokenizer).engine
+        attributes_of(tokenizer)[_derived.KEY] = {name: _derived.Derived(engine, form) for name, form in forms.items()}

@@ -18,5 +18,7 @@ def prefix(error: BaseException, place: str) -> None:
     """Put `place` before the message, keeping the exception's type."""
     if isinstance(error, UnicodeDecodeError):
         error.reason = f"{error.reason} ({place})"
+    elif isinstance(error, OSError) and error.strerror:
+        error.strerror = f"{place}: {error.strerror}"
     else:
         error.args = (f"{place}: {error}",)

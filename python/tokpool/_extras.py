@@ -1,12 +1,16 @@
 """The methods that tokpool adds. They come last in a tokenizer's bases, so the model's own class wins a name."""
 
 import operator
+import re
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
 from tokpool import _native, _stream
 from tokpool._chat import encoded
 from tokpool._types import EncodedChat
+
+if TYPE_CHECKING:
+    import pyarrow
 
 
 class Extras:
@@ -38,6 +42,12 @@ class Extras:
         """
         return encoded.encode_chat(self, messages, None if max_tokens is None else _checked_budget(max_tokens), kwargs)
 
+    def encode_arrow(self: Any, column: Any, **options: Any) -> "pyarrow.Table":
+        """A table with `input_ids` for a column of texts, and for one of chats, with `assistant_masks` too."""
+        from tokpool import _arrow
+
+        return _arrow.encode(self, column, options)
+
     def truncate_text(self: Any, text: str, max_tokens: int, side: Literal["right", "left"] = "right") -> str:
         """The start of `text`, or with "left" its end, that encodes to at most `max_tokens` without special tokens."""
         if not isinstance(text, str):
@@ -50,7 +60,7 @@ class Extras:
             return text[:chars] if side == "right" else text[max(len(text) - chars, 0) :]
 
         def count(text: str, **truncation: Any) -> int:
-            return len(self.encode(text, add_special_tokens=False, verbose=False, **truncation))
+            return len(self(text, add_special_tokens=False, verbose=False, **truncation)["input_ids"])
 
         # A part can have more tokens than the whole, so the whole is asked first. Truncation stops that early.
         if count(text, truncation=True, max_length=min(max_tokens + 1, 2**62)) <= max_tokens:
@@ -72,10 +82,14 @@ class Extras:
     def token_bytes(self: Any, id_or_ids: Any) -> Any:
         """The bytes that a token adds to the middle of a text, or for several, a list of those."""
         single = getattr(id_or_ids, "ndim", 0) == 0 and hasattr(id_or_ids, "__index__")
+        if isinstance(id_or_ids, Iterable) and not hasattr(id_or_ids, "__getitem__"):
+            id_or_ids = list(id_or_ids)
         ids, reading = _native.checked_ids([id_or_ids] if single else id_or_ids, "id_or_ids"), _native.published(self).reading
-        found = None if reading.engine_fault or reading.decode_patch else reading.engine.token_bytes(ids)
+        found = None if reading.engine_fault else reading.engine.token_bytes(ids)
         if found is None:
             found = _bytes_between_letters(self, ids)
+        elif reading.decode_patch:
+            found = [_patched(self, *each) for each in zip(ids, found, strict=True)]
         return found[0] if single else found
 
 
@@ -85,6 +99,14 @@ def _checked_budget(max_tokens: Any) -> int:
     if (budget := operator.index(max_tokens)) < 0:
         raise ValueError(f"max_tokens must be 0 or more, not {budget}")
     return budget
+
+
+def _patched(tokenizer: Any, id: int, own: bytes) -> bytes:
+    """A patch of `decode` sees text, in which each part of a character is U+FFFD. Those parts are put back."""
+    parts = re.findall("[\udc80-\udcff]+", own.decode(errors="surrogateescape"))
+    text = _bytes_between_letters(tokenizer, [id])[0].decode()
+    restored = re.sub("\ufffd+", lambda found: parts.pop(0) if parts else found[0], text)
+    return restored.encode(errors="surrogateescape")
 
 
 def _bytes_between_letters(tokenizer: Any, ids: list[int]) -> list[bytes]:

@@ -4,9 +4,13 @@ from typing import Any
 
 from tokpool import _native
 from tokpool._chat import template
+from tokpool._ranks import tokenizer as ranked
 
 
 def describe(tokenizer: Any) -> dict[str, Any]:
+    if isinstance(tokenizer, ranked.Ranked):
+        renders = tokenizer.chat_template is not None and not _why_jinja_renders(tokenizer)
+        return ranked.describe(tokenizer) | {"native_templates": renders}
     published = _native.published(tokenizer)
     found: dict[str, Any] = published.engine.info()
     if fault := published.reading.engine_fault:
@@ -23,6 +27,8 @@ def describe(tokenizer: Any) -> dict[str, Any]:
 
 def not_native(tokenizer: Any) -> list[str]:
     """A sentence for each kind of work that runs others' code."""
+    if isinstance(tokenizer, ranked.Ranked):
+        return ranked.not_native(tokenizer)
     published, methods = _native.published(tokenizer), dict[str, list[str]]()
     for method, reason in published.reasons.items():
         if not method.startswith("_") or method == "__call__":

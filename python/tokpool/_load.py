@@ -19,7 +19,7 @@ wants_plain = contextvars.ContextVar("wants_plain", default=False)
 def from_pretrained(name_or_path: str | os.PathLike[str], *args: Any, strict: bool = False, **kwargs: Any) -> Tokenizer:
     """Load a tokenizer that threads can share. Takes all that `AutoTokenizer.from_pretrained` takes.
 
-    A tokenizer with no Rust backend comes back unchanged with a warning, or with `strict`, raises TypeError.
+    A tokenizer with no Rust backend and no tiktoken comes back unchanged with a warning, or with `strict`, raises TypeError.
     """
     return cast(Tokenizer, _pool(load_plain(name_or_path, *args, **kwargs), strict, owned=True))
 
@@ -37,9 +37,9 @@ def info(tokenizer: object) -> Info:
     """Which path a tokenizer takes and why, with the sizes of its caches."""
     if not isinstance(tokenizer, Tokenizer):
         return {"path": "transformers", "reason": "it is not a tokpool tokenizer"}
-    from tokpool._info import describe
+    from tokpool import _info
 
-    return cast(Info, describe(tokenizer))
+    return cast(Info, _info.describe(tokenizer))
 
 
 def load_plain(name_or_path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
@@ -49,6 +49,9 @@ def load_plain(name_or_path: str | os.PathLike[str], *args: Any, **kwargs: Any) 
     try:
         return AutoTokenizer.from_pretrained(name_or_path, *args, **kwargs)
     except BaseException as error:
+        if isinstance(error, Exception) and os.path.isfile(name_or_path):
+            way_out = "pass the folder that holds it, or wrap PreTrainedTokenizerFast(tokenizer_file=...)"
+            prefix(error, f"{os.fspath(name_or_path)} is a file; {way_out}")
         _name_broken_file(error, name_or_path, kwargs)
         reraise(error)
     finally:
@@ -61,13 +64,28 @@ def take_over(tokenizer: Any) -> Any:
 
 
 def has_backend(tokenizer: object) -> bool:
-    """Whether it is a fast tokenizer with a backend that tokpool knows."""
-    return isinstance(tokenizer, Tokenizer) or not lack(tokenizer)
+    """Whether it is a fast tokenizer, tokpool's or not, with a backend that tokpool knows."""
+    if isinstance(tokenizer, Tokenizer):
+        return is_pooled(tokenizer)
+    return _backend_of(tokenizer) is not None and not lack(tokenizer)
+
+
+def is_pooled(tokenizer: object) -> bool:
+    """Whether it is tokpool's, and not of the kind that runs on tiktoken."""
+    return hasattr(type(tokenizer), "_tokpool_dispatchers")
 
 
 def lack(tokenizer: object) -> str:
     """Why tokpool cannot serve it, or ""."""
-    name, backend = type(tokenizer).__name__, getattr(tokenizer, "__dict__", {}).get("_tokenizer")
+    if isinstance(tokenizer, Tokenizer):
+        return ""
+    from transformers import PreTrainedTokenizerBase
+
+    name, backend = type(tokenizer).__name__, _backend_of(tokenizer)
+    if isinstance(tokenizer, PreTrainedTokenizerBase) and not getattr(tokenizer, "is_fast", False):
+        from tokpool._ranks import core
+
+        return "" if core.paths(tokenizer) else f"{name} has no Rust backend, and does not run on tiktoken"
     if backend is None:
         return f"{name} has no Rust backend"
     try:
@@ -81,6 +99,10 @@ def lack(tokenizer: object) -> str:
     return f"{name} has no Rust backend that tokpool knows (it has a {type(backend).__module__}.{type(backend).__name__})"
 
 
+def _backend_of(tokenizer: object) -> Any:
+    return getattr(tokenizer, "__dict__", {}).get("_tokenizer") if getattr(tokenizer, "is_fast", False) else None
+
+
 def _pool(given: Any, strict: bool, *, owned: bool) -> Any:
     if isinstance(given, Tokenizer):
         return given
@@ -88,11 +110,20 @@ def _pool(given: Any, strict: bool, *, owned: bool) -> Any:
         from tokpool import _copying, _tokenizer
 
         return (_copying.adopt if owned else _copying.deep_copy_of_plain)(_tokenizer.blank(type(given)), given)
+    if not lack(given):
+        from tokpool._ranks import tokenizer as ranked
+
+        return ranked.adopt(given) if owned else ranked.copy_of(given)
     from transformers import PreTrainedTokenizerBase, ProcessorMixin
 
     if isinstance(given, ProcessorMixin):
-        if any(map(has_backend, vars(given).values())):
+        if not all(map(lack, vars(given).values())):
             return _with_own_tokenizers(given)
+    elif type(given).__module__.partition(".")[0] == "tokenizers":
+        raise TypeError(
+            f"expected a transformers tokenizer, got a bare tokenizers.{type(given).__name__}; pass "
+            "transformers.PreTrainedTokenizerFast(tokenizer_object=...) of it"
+        )
     elif not isinstance(given, PreTrainedTokenizerBase) and not hasattr(given, "convert_ids_to_tokens"):
         raise TypeError(f"expected a transformers tokenizer or processor, got {type(given).__name__}")
     message = f"{lack(given)}, so tokpool cannot speed it up or make it safe for threads"
@@ -104,7 +135,7 @@ def _pool(given: Any, strict: bool, *, owned: bool) -> Any:
 
 def _with_own_tokenizers(processor: Any) -> Any:
     """A processor may have several, and one of them under several names."""
-    tokenizers = {id(part): part for part in vars(processor).values() if has_backend(part)}
+    tokenizers = {id(part): part for part in vars(processor).values() if not lack(part)}
     wrapped, copied = {key: wrap(part) for key, part in tokenizers.items()}, copy.copy(processor)
     vars(copied).update({name: wrapped[id(part)] for name, part in vars(processor).items() if id(part) in wrapped})
     return copied

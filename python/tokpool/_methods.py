@@ -10,12 +10,13 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from types import MethodType
 from typing import Any
 
 from transformers import BatchEncoding
 
+from tokpool import _derived
 from tokpool._chat.apply import choosing_template
+from tokpool._classes import OnInstances
 from tokpool._native import Dispatcher, Route
 
 _TABLE = (
@@ -47,7 +48,8 @@ def stand_ins(original: type, taken: type) -> Iterator[tuple[str, Dispatcher, An
         if is_property:
             yield name, dispatcher, _property(dispatcher, member)
         elif _ROUTES.get(name) == Route.CHAT:
-            yield name, dispatcher, _OnInstances(_function(dispatcher, member))
+            # By this function's identity, vLLM tells whether a class renders chats itself.
+            yield name, dispatcher, OnInstances(_function(dispatcher, member))
         else:
             yield name, dispatcher, _function(dispatcher, member)
 
@@ -78,21 +80,6 @@ def _property(dispatcher: Dispatcher, inherited: property) -> property:
     return property(stand_in, doc=inherited.__doc__)
 
 
-class _OnInstances:
-    """A method that the class shows as inherited. By its identity vLLM tells whether a class renders chats itself."""
-
-    def __init__(self, function: Any) -> None:
-        self.function = function
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._owner, self._name = owner, name
-
-    def __get__(self, instance: Any, cls: Any = None) -> Any:
-        if instance is None:
-            return getattr(super(self._owner, cls), self._name)
-        return MethodType(self.function, instance)
-
-
 def in_own_module(cls: Any) -> type:
     """A subclass of a generated class that names the model's module as its own. Pickle cannot find it by name."""
     metaclass: Any = type(cls)
@@ -119,4 +106,4 @@ def _accepting_empty_batch(encode_plus: Callable[..., Any], _view: Any, /, *args
         return BatchEncoding({key: [] for key in encode_plus(**sample)}, [], kwargs.get("return_tensors"))
 
 
-_AROUND = {"get_chat_template": choosing_template, "save_pretrained": _saving, "_encode_plus": _accepting_empty_batch}
+_AROUND = {"__getattr__": _derived.reading, "get_chat_template": choosing_template, "save_pretrained": _saving, "_encode_plus": _accepting_empty_batch}

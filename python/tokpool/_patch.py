@@ -1,6 +1,7 @@
 """Makes transformers' own loaders return tokpool tokenizers."""
 
 import functools
+import sys
 import threading
 from types import MethodType
 from typing import Any, Self
@@ -8,71 +9,101 @@ from typing import Any, Self
 from tokpool import _load
 
 _lock = threading.RLock()
-# The patches that are in force, which share one replacement of the loader.
+# The patches that are in force, which share one replacement of each loader.
 _active: set["Patch"] = set()
 
 
 class Patch:
     """In force until the end of its `with` block, or without one, for good."""
 
+    def __init__(self, *, announce: bool = False) -> None:
+        self.announce = announce
+
     def __enter__(self) -> Self:
-        _fast_class()  # outside the lock, since under `tokpool run` the thread that imports it takes the lock
+        base = _base_class()  # outside the lock, since under `tokpool run` the thread that imports it takes the lock
         with _lock:
             if not _active:
-                _Loader.install()
+                base.__init_subclass__ = classmethod(_on_subclass)
+                for kind in base.__subclasses__():
+                    _Loader.install(kind)
             _active.add(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
+        base = _base_class()
         with _lock:
+            if _active == {self}:
+                del base.__init_subclass__
+                for kind in base.__subclasses__():
+                    _Loader.remove(kind)
             _active.discard(self)
-            if not _active:
-                _Loader.remove()
 
 
 def patch() -> Patch:
-    """Make every fast tokenizer that transformers loads from now on, in any thread, a tokpool one.
+    """Make every tokenizer that transformers loads from now on, in any thread, a tokpool one if it can be.
 
     A second call changes nothing. As a context manager it undoes itself, unless another patch is in force.
     """
     return Patch().__enter__()
 
 
-def _fast_class() -> Any:
-    from transformers import PreTrainedTokenizerFast
+def _base_class() -> Any:
+    from transformers.tokenization_utils_base import PreTrainedTokenizerBase
 
-    return PreTrainedTokenizerFast
+    return PreTrainedTokenizerBase
+
+
+def _on_subclass(cls: type, /, **kwargs: Any) -> None:
+    """transformers defines each kind of tokenizer only when it is first used."""
+    super(_base_class(), cls).__init_subclass__(**kwargs)  # type: ignore[misc]
+    if _base_class() in cls.__bases__:
+        _Loader.install(cls)
 
 
 class _Loader:
-    """`from_pretrained` of the base class of all fast tokenizers, in which every loader ends."""
+    """`from_pretrained` of a kind of tokenizer, such as the fast ones, in which every loader of that kind ends."""
 
-    def __init__(self, replaced: Any) -> None:
-        # transformers inherits the method, so there is one only if someone else has patched it.
-        self.replaced = replaced
-
-    @classmethod
-    def install(cls) -> None:
-        _fast_class().from_pretrained = cls(vars(_fast_class()).get("from_pretrained"))
+    def __init__(self, kind: type) -> None:
+        # Most kinds inherit the method, and have one only if someone else has patched it.
+        self._kind, self._replaced = kind, vars(kind).get("from_pretrained")
 
     @classmethod
-    def remove(cls) -> None:
+    def install(cls, kind: Any) -> None:
+        if not isinstance(vars(kind).get("from_pretrained"), cls):
+            kind.from_pretrained = cls(kind)
+
+    @classmethod
+    def remove(cls, kind: Any) -> None:
         """If another patch has been put on top, this one stays beneath it and does nothing."""
-        if isinstance(loader := vars(_fast_class()).get("from_pretrained"), cls):
-            if loader.replaced is None:
-                del _fast_class().from_pretrained
+        if isinstance(loader := vars(kind).get("from_pretrained"), cls):
+            if loader._replaced is None:
+                del kind.from_pretrained
             else:
-                _fast_class().from_pretrained = loader.replaced
+                kind.from_pretrained = loader._replaced
+
+    def _inner(self, cls: type) -> Any:
+        if self._replaced is None:
+            return super(self._kind, cls).from_pretrained  # type: ignore[arg-type]
+        return self._replaced.__get__(None, cls)
 
     def __get__(self, instance: object, owner: type) -> Any:
-        base = _fast_class()
+        inner = self._inner(owner)
 
         # Whoever wraps this function calls it with other classes than `owner`.
-        @functools.wraps(super(base, owner).from_pretrained.__func__)  # type: ignore[misc]
+        @functools.wraps(getattr(inner, "__func__", inner))
         def from_pretrained(cls: type, /, *args: Any, **kwargs: Any) -> Any:
-            load = super(base, cls).from_pretrained if self.replaced is None else self.replaced.__get__(None, cls)  # type: ignore[misc]
-            loaded = load(*args, **kwargs)
-            wanted = _active and not _load.wants_plain.get()
-            return _load.take_over(loaded) if wanted else loaded
+            loaded = self._inner(cls)(*args, **kwargs)
+            return _served(loaded) if _active and not _load.wants_plain.get() else loaded
 
         return MethodType(from_pretrained, owner)
+
+
+def _served(loaded: Any) -> Any:
+    """A slow tokenizer is passed over without a warning, since the program did not ask for this one."""
+    lack = _load.lack(loaded)
+    served = _load.take_over(loaded) if not lack or getattr(loaded, "is_fast", False) else loaded
+    if any(each.announce for each in _active.copy()):
+        name = getattr(loaded, "name_or_path", "") or type(loaded).__name__
+        line = f"passes over {name}: {lack}" if lack else f"serves {name}: {_load.info(served)['reason']}"
+        print(f"tokpool {line}", file=sys.stderr)
+    return served

@@ -10,7 +10,7 @@ from tokpool import _native
 class Info(TypedDict):
     """A tokenizer that is not tokpool's has only the first two."""
 
-    path: Literal["fast", "general", "python", "transformers"]
+    path: Literal["fast", "general", "python", "tiktoken", "transformers"]
     reason: str
     native_calls: NotRequired[bool]
     native_decoding: NotRequired[bool]

@@ -20,7 +20,7 @@ pub use program::Program;
 use render::{Flow, Renderer};
 use turns::Tracer;
 pub use turns::Stretch;
-pub use value::{Budget, MOST_NESTING, Entries, STEPS, Value};
+pub use value::{Budget, MOST_NESTING, Entries, STEPS, Value, is_space};
 
 pub struct Rendered {
     pub text: String,

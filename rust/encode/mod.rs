@@ -1,6 +1,7 @@
 //! One call: every item encoded and truncated, and the batch's width settled.
 
 mod batch;
+pub mod column;
 pub mod package_stop;
 mod sequence;
 

@@ -30,7 +30,10 @@ impl Input<'_> {
 
     #[inline]
     pub fn admit(&self) -> Result<()> {
-        let chars = self.texts().iter().map(|text| text.len()).sum();
+        if self.texts().iter().map(|text| text.len()).sum::<usize>() <= MAX_TEXT_CHARS.get() {
+            return Ok(());
+        }
+        let chars = self.texts().iter().map(|text| text.count_chars()).sum();
         MAX_TEXT_CHARS.admit(chars, || format!("a text of {chars} characters"))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyBytes, PyDict};
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList, PyString};
 use tokenizers::{AddedToken, PaddingParams, PaddingStrategy, TruncationParams};
 
 use super::inputs::{self, Held, padding_side, truncation_side, truncation_strategy};
@@ -50,6 +50,12 @@ fn added_tokens(added: Vec<AddedFields>) -> Vec<Added> {
         Added { id, token, shown, pattern }
     };
     added.into_iter().map(token).collect()
+}
+
+/// It makes no UTF-8 of the string, which CPython would keep for as long as that lives.
+fn is_token(given: &Object, token: Option<&str>) -> bool {
+    let text = given.cast_exact::<PyString>().ok().and_then(|string| inputs::text(string).ok());
+    text.zip(token).is_some_and(|(text, token)| (0..text.len()).map(|at| text.char_at(at)).eq(token.chars().map(Some)))
 }
 
 /// `base` with the parts that `given` names replaced by their JSON.
@@ -102,7 +108,7 @@ impl Padding {
 }
 
 impl Engine {
-    fn of(py: Python, snapshot: Snapshot, strings: Arc<Strings>) -> Self {
+    pub fn of(py: Python, snapshot: Snapshot, strings: Arc<Strings>) -> Self {
         let ints = Ints::covering(py, snapshot.lexicon.vocabulary.id_limit() + snapshot.lexicon.added.len());
         Self { snapshot, ints, strings, added_vocab: OnceLock::new(), clean_up_noted: AtomicBool::new(false) }
     }
@@ -152,9 +158,7 @@ impl Engine {
 impl Engine {
     #[new]
     fn new(py: Python, model: &[u8], given: &Bound<PyDict>, added: Vec<AddedFields>) -> PyResult<Self> {
-        let null = || Arc::from(&b"null"[..]);
-        let empty = Parts { normalizer: null(), pre_tokenizer: null(), post_processor: null(), decoder: null() };
-        let (parts, added) = (parts(empty, given)?, added_tokens(added));
+        let (parts, added) = (parts(Parts::default(), given)?, added_tokens(added));
         Ok(Self::of(py, run(py, usize::MAX, || Snapshot::new(model, parts, added))?, Arc::default()))
     }
 
@@ -171,6 +175,36 @@ impl Engine {
 
     fn model_json<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         Ok(PyBytes::new(py, &run(py, BRIEF, || self.snapshot.lexicon.vocabulary.json())?))
+    }
+
+    /// The model's merges, each as `pair` makes it of a tuple.
+    fn merges<'py>(&self, pair: &Object<'py>) -> PyResult<Bound<'py, PyList>> {
+        let (py, vocabulary) = (pair.py(), &self.snapshot.lexicon.vocabulary);
+        let token = |id| self.strings.get(py, vocabulary, id);
+        outputs::list(py, vocabulary.merges.iter(), |&[left, right]| pair.call1(((token(left)?, token(right)?),)))
+    }
+
+    /// Whether these are the model's merges, each of the type `pair`.
+    fn has_merges(&self, merges: &Bound<PyList>, pair: &Object) -> bool {
+        let vocabulary = &self.snapshot.lexicon.vocabulary;
+        let is_same = |(given, ids): (Object, &[u32; 2])| {
+            let has = |at: usize| given.get_item(at).is_ok_and(|token| is_token(&token, vocabulary.token(ids[at])));
+            given.get_type().is(pair) && given.len().is_ok_and(|len| len == 2) && has(0) && has(1)
+        };
+        merges.len() == vocabulary.merges.len() && merges.iter().zip(&vocabulary.merges).all(is_same)
+    }
+
+    /// Whether this is `get_vocab(False)`, in the same order.
+    fn has_vocab(&self, vocab: &Bound<PyDict>) -> PyResult<bool> {
+        let vocabulary = &self.snapshot.lexicon.vocabulary;
+        let is_same = |((given, given_id), (token, id)): ((Object, Object), (&str, u32))| {
+            is_token(&given, Some(token)) && given_id.extract().is_ok_and(|given: u32| given == id)
+        };
+        Ok(vocab.len() == vocabulary.size() && vocab.copy()?.iter().zip(vocabulary.iter()).all(is_same))
+    }
+
+    fn shares_model(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.snapshot.lexicon.vocabulary, &other.snapshot.lexicon.vocabulary)
     }
 
     fn model_size(&self) -> usize {

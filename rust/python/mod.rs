@@ -14,6 +14,7 @@ mod ints;
 mod lock;
 mod method;
 mod outputs;
+mod ranks;
 mod rows;
 mod shim;
 mod state;
@@ -46,7 +47,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         bindings::Bindings,
-        calls::native_methods,
+        calls::{encode_column, native_methods},
         chat::ChatTemplate,
         controls::Controls,
         counts::Counts,
@@ -54,6 +55,7 @@ mod _native {
         handle::{Handle, capture, common_state, enter_view, is_inside, is_view, is_writing, published, session, view, write},
         lock::{locked, write_lock},
         method::{Dispatcher, Route},
+        ranks::{encode_ranked, engine_of_ranks, may_have_run},
         rows::{RowReader, Rows},
         shim::connect,
         state::{Published, Version},

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use pyo3::buffer::PyBuffer;
+use pyo3::buffer::{Element, PyBuffer};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyList, PyString, PyTuple};
@@ -137,15 +137,15 @@ pub fn strings<'py>(py: Python<'py>, texts: &[impl AsRef<str>]) -> PyResult<Obje
     Ok(list(py, texts.iter(), |text| string(py, text.as_ref()))?.into_any())
 }
 
-/// An array of int64, which `fill` must write whole.
-pub fn array<'py>(
+/// An array of int32 or int64, which `fill` must write whole.
+pub fn array<'py, T: Element + Send>(
     py: Python<'py>,
     shape: &[usize],
-    fill: impl FnOnce(&mut [MaybeUninit<i64>]) + Send,
+    fill: impl FnOnce(&mut [MaybeUninit<T>]) + Send,
 ) -> PyResult<Object<'py>> {
     static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let array = EMPTY.import(py, "numpy", "empty")?.call1((PyTuple::new(py, shape)?, intern!(py, "int64")))?;
-    let buffer = PyBuffer::<i64>::get(&array)?;
+    let array = EMPTY.import(py, "numpy", "empty")?.call1((PyTuple::new(py, shape)?, if size_of::<T>() == 4 { intern!(py, "int32") } else { intern!(py, "int64") }))?;
+    let buffer = PyBuffer::<T>::get(&array)?;
     assert!(buffer.is_c_contiguous() && !buffer.readonly());
     // SAFETY: the buffer keeps that many aligned values alive, and nothing else has seen the array yet. Filling
     // it in place halves the memory, and needs no GIL.

@@ -106,7 +106,7 @@ impl Rows {
     }
 
     pub fn column_array<'py>(&self, py: Python<'py>, width: usize, column: Column) -> PyResult<Object<'py>> {
-        outputs::array(py, &[self.batch.rows(), width], |values| {
+        outputs::array::<i64>(py, &[self.batch.rows(), width], |values| {
             for (index, mut rest) in values.chunks_mut(width).enumerate() {
                 self.row(index).runs(column, |run| {
                     let mut next = |count| rest.split_off_mut(..count).expect("the runs add up to the width");
@@ -123,7 +123,7 @@ impl Rows {
 
     /// The call must have asked for aligned tokens.
     pub fn offset_array<'py>(&self, py: Python<'py>, width: usize) -> PyResult<Object<'py>> {
-        outputs::array(py, &[self.batch.rows(), width, 2], |values| {
+        outputs::array::<i64>(py, &[self.batch.rows(), width, 2], |values| {
             let offsets = (0..self.batch.rows()).flat_map(|index| self.row(index).offsets(self.vocabulary()));
             values
                 .iter_mut()

@@ -22,6 +22,9 @@ class Source(str):
 
     __slots__ = ()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
 
 # A new one would have to be hashed again.
 _source = functools.lru_cache(64)(Source)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tokpool import _native
+from tokpool import _load, _native
 from tokpool._chat import replies, sanitizing, template
 from tokpool._chat.replies import Span, field
 from tokpool._types import EncodedChat
@@ -102,23 +102,29 @@ def _in_tokens(tokenizer: Any, text: str, ids: list[int], spans: list[Span]) -> 
     """A token that lies partly in a reply counts to it."""
     if not spans:
         return []
+    marks = sorted(match.start() for marker in sanitizing.markers() if marker in text for match in re.finditer(marker, text))
+    if _load.is_pooled(tokenizer) and (found := _by_engine(tokenizer, text, ids, spans, marks)) is not None:
+        return found
+
+    def encode(text: str) -> Any:
+        return tokenizer(text, add_special_tokens=False, **{"sanitize_control_tokens": True} if marks else {})["input_ids"]
+
+    if encode(text) != ids:
+        raise ValueError("the ids are not those of the template's text, so this tokenizer changes one or the other")
+    return [(_shared(encode(text[:start]), ids), _covering(encode(text[:end]), ids)) for start, end in spans]
+
+
+def _by_engine(tokenizer: Any, text: str, ids: list[int], spans: list[Span], marks: list[int]) -> list[Span] | None:
+    """`marks` are the places of what sanitizing has put around control tokens, and takes out again."""
     engine = _native.published(tokenizer).engine
     if (found := engine.token_spans(text, ids, spans)) is not None:
         return found
-    marks = [match.start() for marker in sanitizing.markers() for match in re.finditer(marker, text)]
     if marks:
-        marks.sort()
         bare = text.translate(dict.fromkeys(map(ord, sanitizing.markers())))
         moved = [(start - bisect.bisect_left(marks, start), end - bisect.bisect_left(marks, end)) for start, end in spans]
-        if (found := engine.token_spans(bare, ids, moved)) is not None:
-            return found
+        return engine.token_spans(bare, ids, moved)  # type: ignore[no-any-return]
     whole = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-    if whole["input_ids"] == ids:
-        return list(_by_offsets(text, whole["offset_mapping"], spans))
-    encode = functools.partial(tokenizer.encode, add_special_tokens=False, sanitize_control_tokens=True)
-    if marks and encode(text) == ids:
-        return [(_shared(encode(text[:start]), ids), len(encode(text[:end]))) for start, end in spans]
-    raise ValueError("the ids are not those of the template's text, so this tokenizer changes one or the other")
+    return list(_by_offsets(text, whole["offset_mapping"], spans)) if whole["input_ids"] == ids else None
 
 
 def _by_offsets(text: str, offsets: list[Span], spans: list[Span]) -> Iterator[Span]:
@@ -128,6 +134,12 @@ def _by_offsets(text: str, offsets: list[Span], spans: list[Span]) -> Iterator[S
         # A role's marker may take the white space after it, and is no part of the reply for that.
         straddles = first > 0 and text[start : min(end, offsets[first - 1][1])].strip()
         yield first - bool(straddles), bisect.bisect_left(starts, end)
+
+
+def _covering(start: list[int], ids: list[int]) -> int:
+    """How many of `ids` it takes to cover the text of which `start` are the ids."""
+    shared = _shared(start, ids)
+    return min(shared + (shared < len(start)), len(ids))
 
 
 def _shared(first: list[int], second: list[int]) -> int:

@@ -1,7 +1,6 @@
 """`tokpool check`. It exits with 0 if all is the same, 1 on a difference, and 2 if it cannot check."""
 
 import json
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,22 +8,21 @@ from typing import Any
 
 from tokpool import _load
 from tokpool._cli import files
+from tokpool._cli.model import CommandError, loader
 from tokpool._cli.prompts import Prompt
-
-
-class CannotCheckError(Exception):
-    pass
 
 
 def check(model: str, paths: Sequence[Path], field: str | None, *, as_json: bool, trust_remote_code: bool) -> int:
     report: dict[str, Any] = {"model": model}
     try:
-        own = [prompt for path in paths for prompt in files.read(path, field)]
+        found = [files.read(path, field) for path in paths]
+        own, odd = [prompt for each in found for prompt in each.prompts], [why for each in found for why in each.odd]
+        report |= {"file_records_skipped": len(odd), "first_skipped": next(iter(odd), None)}
         report |= _report(model, trust_remote_code, own)
         if own and report["ok"] and not report["file_prompts_compared"]:
             cause = report["first_raised"] or "time ran out"
-            raise CannotCheckError(f"none of your {len(own):,} prompts could be compared: {cause}")
-    except (files.FileError, CannotCheckError) as error:
+            raise CommandError(f"none of your {len(own):,} prompts could be compared: {cause}")
+    except CommandError as error:
         print(f"tokpool: {error}", file=sys.stderr)
         if as_json:
             print(json.dumps(report | {"ok": False, "error": str(error)}))
@@ -36,49 +34,16 @@ def check(model: str, paths: Sequence[Path], field: str | None, *, as_json: bool
 
 
 def _report(model: str, trust_remote_code: bool, own: Sequence[Prompt]) -> dict[str, Any]:
-    path = Path(os.path.expanduser(model))
-    if os.path.isfile(path):
-        raise CannotCheckError(f"{model} is a file; pass the folder that holds it")
-    if not os.path.isdir(path) and (model.startswith((".", "~")) or path.is_absolute() or len(path.parts) > 2):
-        raise CannotCheckError(f"there is no folder {model}")
-    for name in ("TRANSFORMERS_VERBOSITY", "HF_HUB_VERBOSITY"):
-        os.environ.setdefault(name, "error")
-    if not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    from transformers import AutoTokenizer, PreTrainedTokenizerFast  # noqa: F401  (not to be counted as loading)
-
+    load_any = loader(model, trust_remote_code)
     from tokpool._cli.report import make_report
 
     def load() -> Any:
-        try:
-            plain = _load.load_plain(str(path) if os.path.isdir(path) else model, trust_remote_code=trust_remote_code)
-        except Exception as error:
-            raise CannotCheckError(f"cannot load {model}: {_cause(error, path)}") from None
+        plain = load_any()
         if lack := _load.lack(plain):
-            raise CannotCheckError(f"{lack}, so tokpool would leave it unchanged")
+            raise CommandError(f"{lack}, so tokpool would leave it unchanged")
         return plain
 
     return make_report(load, own)
-
-
-def _cause(error: BaseException, path: Path) -> str:
-    chain, link = "", error
-    while link is not None:
-        chain += f" {type(link).__name__}"
-        link = link.__cause__ or link.__context__  # type: ignore[assignment]
-    message = " ".join(str(error).split())
-    if "trust_remote_code" in message:
-        return "its tokenizer is the model's own code; pass --trust-remote-code if you trust it"
-    if os.path.isdir(path):
-        has_files = any(any(path.glob(pattern)) for pattern in ("tokenizer*", "vocab*", "*.model", "tekken*"))
-        return message if has_files else "the folder has no tokenizer files"
-    if "GatedRepo" in chain:
-        return "the model is gated; accept its terms on the Hugging Face Hub and set HF_TOKEN"
-    if any(name in chain for name in ("RepositoryNotFound", "HFValidation", "HTTPError", "HTTPStatusError")):
-        return "it is no folder, and the Hugging Face Hub lacks it or refuses it (a private model needs HF_TOKEN)"
-    if any(name in chain for name in ("LocalEntryNotFound", "Connect", "Offline", "Timeout")):
-        return "there is no such folder or cached model, and the Hugging Face Hub cannot be reached"
-    return message
 
 
 def _table(report: dict[str, Any]) -> str:
@@ -103,6 +68,8 @@ def _table(report: dict[str, Any]) -> str:
         lines.append(f"Your prompts {done:,} of {all:,} compared" + " before time ran out" * (done + raised < all))
         if raised:
             lines.append(f"Not compared {raised:,}, on which both raise. The first: {_ascii(report['first_raised'])}")
+    if skipped := report["file_records_skipped"]:
+        lines.append(f"Skipped      {skipped:,} with no text or chat. The first: {_ascii(report['first_skipped'])}")
     lines += ["", *(f"{label:28}{plain:>16}{pooled:>16}" for label, plain, pooled in rows), ""]
     if least := report["shortest_difference"]:
         lines.append(f"DIFFERENT: {least['call']} on {least['input']!a}")

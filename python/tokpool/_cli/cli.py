@@ -30,6 +30,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     checking.add_argument("--json", action="store_true", help="print the report as JSON")
     checking.add_argument("--trust-remote-code", action="store_true", help="run the model's own tokenizer code")
 
+    summary = "tokenize files of texts or chats into Parquet, or into Megatron's .bin and .idx files"
+    encoding = commands.add_parser("encode", help=summary, description=summary)
+    encoding.add_argument("model", help="a name on the Hugging Face Hub, or a folder")
+    encoding.add_argument("inputs", nargs="+", type=Path, metavar="input", help="JSON Lines (or gzip or zstd), or Parquet")
+    encoding.add_argument("--output", type=Path, required=True, metavar="DIR", help="gets one output for each input")
+    encoding.add_argument("--field", metavar="NAME", help="the key or column that holds the text or the chat")
+    encoding.add_argument("--format", choices=("parquet", "megatron"), default="parquet")
+    encoding.add_argument("--append-eos", action="store_true", help="end each document with the end-of-sequence token")
+    encoding.add_argument("--trust-remote-code", action="store_true", help="run the model's own tokenizer code")
+
     summary = "run a program with tokpool in the place of each fast tokenizer that it or its children load"
     running = commands.add_parser("run", help=summary, description=summary, usage="%(prog)s COMMAND [ARGUMENT ...]")
     running.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the program and its arguments")
@@ -39,6 +49,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         if args.field is not None and not args.file:
             checking.error("--field needs --file")
         return check(args.model, args.file, args.field, as_json=args.json, trust_remote_code=args.trust_remote_code)
+    if args.name == "encode":
+        try:
+            from tokpool._cli.encode import Options, encode
+        except ImportError as error:
+            parser.exit(2, f'tokpool: encode needs `pip install "tokpool[corpus]"` ({error})\n')
+        options = Options(args.field, args.format, args.append_eos)
+        return encode(args.model, args.inputs, args.output, options, trust_remote_code=args.trust_remote_code)
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command or not command[0]:
         running.error("there is no command to run")

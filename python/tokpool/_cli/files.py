@@ -5,37 +5,56 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokpool._cli import prompts, tables
+from tokpool._cli.model import CommandError
 from tokpool._cli.prompts import Prompt
 
 _BLANK = re.compile(r"\s*")
 
 
-class FileError(ValueError):
+class FileError(CommandError):
     """The user's file cannot be read. The message has the place and the cause."""
 
 
-def read(path: Path, field: str | None = None) -> list[Prompt]:
-    text, suffix = _text(path), path.suffix.lower()
+class Found(NamedTuple):
+    prompts: list[Prompt]
+    # The place and the cause, for each record that holds no text or chat.
+    odd: list[str]
+
+
+def read(path: Path, field: str | None = None) -> Found:
+    text, suffix = _text(path)
     if not text.strip():
-        found = []
+        found = Found([], [])
     elif suffix in (".jsonl", ".ndjson", ".json") or ((field or suffix != ".txt") and _looks_like_json(text, field)):
         found = _of_records(_json_records(text, path), field)
     elif suffix in (".csv", ".tsv", ".tab") or field:
         found = _of_records(_table_records(text, path, field), field)
     else:
-        found = [line for line in text.split("\n") if line.strip()]
-    if not found:
-        raise FileError(f"{path}: the file has no prompts")
+        found = Found([line for line in text.split("\n") if line.strip()], [])
+    if not found.prompts:
+        raise FileError(found.odd[0] if found.odd else f"{path}: the file has no prompts")
     return found
 
 
-def _text(path: Path) -> str:
-    """With "\\n" for every line end."""
+def _unpacked(path: Path) -> tuple[bytes, str]:
+    """The bytes, and the suffix that says what they are."""
+    data = path.read_bytes()
+    if not data.startswith((prompts.PARQUET + b"\x15", *prompts.CODECS)):
+        return data, path.suffix.lower()
     try:
-        data = path.read_bytes()
+        from tokpool._cli import corpus
+    except ImportError:
+        raise FileError(f'{path}: to read Parquet, gzip or zstd, `pip install "tokpool[corpus]"`') from None
+    return corpus.unpacked(path), ".jsonl" if data.startswith(prompts.PARQUET) else Path(path.stem).suffix.lower()
+
+
+def _text(path: Path) -> tuple[str, str]:
+    """With "\\n" for every line end, and with its suffix."""
+    try:
+        data, suffix = _unpacked(path)
         text = io.StringIO(data.decode(json.detect_encoding(data)), newline=None).read()
     except OSError as error:
         raise FileError(f"{path}: {error.strerror}") from None
@@ -48,7 +67,7 @@ def _text(path: Path) -> str:
         line = text.partition("\0")[0].count("\n") + 1
         raise FileError(f"{path}, line {line}: it has a NUL byte, so this is not text; save the file as UTF-8")
     # Joining files leaves their byte order marks at the starts of lines, and on Windows a Ctrl-Z at the end.
-    return re.sub("(?m)^\ufeff+", "", text.removesuffix("\x1a"))
+    return re.sub("(?m)^\ufeff+", "", text.removesuffix("\x1a")), suffix
 
 
 def _looks_like_json(text: str, field: str | None) -> bool:
@@ -87,11 +106,13 @@ def _table_records(text: str, path: Path, field: str | None) -> Iterator[tuple[s
     return ((f"{path}, line {line}", record) for line, record in records)
 
 
-def _of_records(records: Iterator[tuple[str, Any]], field: str | None) -> list[Prompt]:
-    found = []
+def _of_records(records: Iterator[tuple[str, Any]], field: str | None) -> Found:
+    found = Found([], [])
     for place, record in records:
         try:
-            found += prompts.of_record(record, field)
+            found.prompts.extend(map(prompts.as_a_server_takes, prompts.of_record(record, field)))
+        except prompts.OddRecordError as error:
+            found.odd.append(f"{place}: {error}")
         except prompts.RecordError as error:
             raise FileError(f"{place}: {error}") from None
     return found

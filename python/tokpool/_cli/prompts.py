@@ -12,6 +12,10 @@ class Chat(NamedTuple):
 
 Prompt = str | Chat
 
+# How files start that are not text.
+PARQUET = b"PAR1"
+CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+
 _CHAT_KEYS = ("messages", "conversations")
 KEYS = (*_CHAT_KEYS, "text", "prompt", "input")
 _OPTIONS = ("tools", "documents", "chat_template", "add_generation_prompt", "continue_final_message")
@@ -22,22 +26,33 @@ class RecordError(ValueError):
     """The message has the cause, but not the place."""
 
 
+class OddRecordError(RecordError):
+    """It has the key, with something else than a text or a chat, such as token ids."""
+
+
 def of_record(record: Any, field: str | None) -> list[Prompt]:
     """A request may hold several texts."""
     if not isinstance(record, dict):
         return _of_value(record, "a record that is no object", {})
     # OpenAI's batch files have the request one level down.
-    if isinstance(record.get("body"), dict) and (field == "body" or _key(record, field) is None):
+    if isinstance(record.get("body"), dict) and (field == "body" or key_of(record, field) is None):
         record, field = record["body"], None if field == "body" else field
-    key = _key(record, field)
+    key = key_of(record, field)
     if key is None:
         wanted = f'"{field}"' if field else '"text", "prompt" or "messages", or pass --field'
         keys = ", ".join(key for key, value in record.items() if value is not None)
         raise RecordError(f"expected an object with {wanted}; it has values for {keys or 'nothing'}")
     value = _unquoted(record[key]) if key in _CHAT_KEYS else record[key]
     if key in _CHAT_KEYS and not is_chat(value):
-        raise RecordError(f'"{key}" must be a list of objects, each with a "role", or with "from" and "value"')
+        raise OddRecordError(f'"{key}" must be a list of objects, each with a "role", or with "from" and "value"')
     return _of_value(value, f'"{key}"', record)
+
+
+def as_a_server_takes(prompt: Prompt) -> Prompt:
+    """With a generation prompt unless a message is continued."""
+    if isinstance(prompt, str):
+        return prompt
+    return Chat(prompt.messages, {"add_generation_prompt": not prompt.options.get("continue_final_message")} | prompt.options)
 
 
 def is_chat(value: Any) -> bool:
@@ -56,7 +71,7 @@ def text_of(prompt: Prompt) -> str:
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
-def _key(record: dict[str, Any], field: str | None) -> str | None:
+def key_of(record: dict[str, Any], field: str | None) -> str | None:
     """A chat goes before a text beside it, which is seldom more than its first turn."""
     present = [key for key in ([field] if field else KEYS) if record.get(key) is not None]
     usable = [key for key in present if key not in _CHAT_KEYS or is_chat(_unquoted(record[key]))]
@@ -72,7 +87,7 @@ def _of_value(value: Any, name: str, record: dict[str, Any]) -> list[Prompt]:
     elif isinstance(value, list) and value and all(isinstance(text, str) for text in value):
         prompts = list(value)
     else:
-        raise RecordError(f"{name} must be a string, not {type(value).__name__}, or a list of strings or of messages")
+        raise OddRecordError(f"{name} must be a string, not {type(value).__name__}, or a list of strings or of messages")
     try:
         json.dumps(prompts, ensure_ascii=False).encode()
     except UnicodeEncodeError:
@@ -85,8 +100,21 @@ def _messages(chat: list[dict[str, Any]], record: dict[str, Any]) -> list[dict[s
         return {"role": _SHAREGPT_ROLES.get(str(turn["from"]), turn["from"]), "content": turn["value"]}
 
     system = [{"role": "system", "content": record["system"]}] if record.get("system") else []
-    messages = [message if "role" in message else of_sharegpt(message) for message in chat]
+    messages = [_with_parsed_arguments(message) if "role" in message else of_sharegpt(message) for message in chat]
     return messages if messages[0]["role"] == "system" else system + messages
+
+
+def _with_parsed_arguments(message: dict[str, Any]) -> dict[str, Any]:
+    """A request has a tool call's arguments as a string of JSON, and servers give templates the object."""
+
+    def parsed(call: Any) -> Any:
+        function = call.get("function") if isinstance(call, dict) else None
+        if not isinstance(function, dict) or not isinstance(function.get("arguments"), str):
+            return call
+        return call | {"function": function | {"arguments": _unquoted(function["arguments"] or "{}")}}
+
+    calls = message.get("tool_calls")
+    return message | {"tool_calls": list(map(parsed, calls))} if isinstance(calls, list) else message
 
 
 def _options(record: dict[str, Any]) -> dict[str, Any]:
@@ -97,7 +125,7 @@ def _options(record: dict[str, Any]) -> dict[str, Any]:
         raise RecordError(f'"chat_template_kwargs" must be an object, not {type(extra).__name__}')
     options |= extra
     options.pop("return_tensors", None)  # lists can be compared
-    return {"add_generation_prompt": not options.get("continue_final_message")} | options
+    return options
 
 
 def _unquoted(value: Any) -> Any:

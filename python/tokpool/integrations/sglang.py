@@ -43,15 +43,16 @@ def _has_loaders(package: str) -> bool:
 def _after_loading(loaded: Any, *args: Any, **kwargs: Any) -> Any:
     from transformers import ProcessorMixin
 
-    from tokpool._methods import in_own_module
-
     if isinstance(loaded, ProcessorMixin) and hasattr(loaded, "tokenizer"):
         loaded.tokenizer = _after_loading(loaded.tokenizer)
-    elif _load.has_backend(loaded):
+    elif not (lack := _load.lack(loaded)):
         loaded = _load.take_over(loaded)
         # The ERNIE server looks for functions in the module of the tokenizer's class.
-        loaded.__class__ = in_own_module(type(loaded))
+        if _load.is_pooled(loaded):
+            from tokpool._methods import in_own_module
+
+            loaded.__class__ = in_own_module(type(loaded))
         logger.info("tokpool serves %s: %s", loaded.name_or_path, _load.info(loaded)["reason"])
     else:
-        logger.warning("tokpool is not used: %s has no backend from the tokenizers package.", type(loaded).__name__)
+        logger.warning("tokpool is not used: %s.", lack)
     return loaded

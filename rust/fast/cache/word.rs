@@ -88,6 +88,10 @@ impl<const K: usize, const V: usize> Entry<K, V> {
         (differs | changed == 0).then_some(((head % (1 << VERSION_SHIFT)) >> COUNT_SHIFT) as usize)
     }
 
+    fn key(&self) -> Key<K> {
+        self.key.each_ref().map(|part| part.load(Relaxed))
+    }
+
     fn write(&self, key: &Key<K>, ids: &[u32]) {
         let head = self.value[0].load(Relaxed) & !WRITING;
         if ids.len() >= 2 * V || self.value[0].compare_exchange(head, head | WRITING, Acquire, Relaxed).is_err() {
@@ -185,6 +189,23 @@ impl WordCache {
             short: HugeSlice::zeroed(half / size_of::<Bucket>()),
             long: HugeSlice::zeroed(half / size_of::<LongEntry>()),
         }
+    }
+
+    /// A larger one with the same short words.
+    pub fn grown(&self, bytes: usize) -> Self {
+        let larger = Self::new(bytes);
+        for buckets in self.short.chunks(AHEAD) {
+            let entries = || buckets.iter().flat_map(|bucket| &bucket.0).map(|entry| (entry, entry.key()));
+            let bucket = |key: &Key<2>| &larger.short[place(&larger.short, key)];
+            entries().for_each(|(_, key)| prefetch(bucket(&key)));
+            for (entry, key) in entries() {
+                let mut ids = [0; SHORT_IDS];
+                if let Some(len @ 1..) = entry.read(&key, &mut ids) {
+                    bucket(&key).write(&key, &ids[..len]);
+                }
+            }
+        }
+        larger
     }
 
     pub fn bytes(&self) -> usize {

@@ -1,6 +1,7 @@
 //! The methods that native code serves. Each gives `None` where the call needs transformers' own code.
 
 mod arguments;
+mod column;
 mod decode;
 mod encode;
 mod look_up;
@@ -15,6 +16,7 @@ use super::engine::Engine;
 use super::handle::Handle;
 use super::outputs::Object;
 use super::state::{Scope, State};
+pub use column::encode_column;
 
 pub type Served<'py> = PyResult<Option<Object<'py>>>;
 

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 
 class PatchOnImport:
-    """An import finder that patches transformers once the module of its fast tokenizers has run."""
+    """An import finder that patches transformers once the module of its tokenizers' base class has run."""
 
     def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> Any:
-        if name != "transformers.tokenization_utils_tokenizers":
+        if name != "transformers.tokenization_utils_base":
             return None
         others = sys.meta_path[sys.meta_path.index(self) + 1 :]
         spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
@@ -37,11 +37,11 @@ class PatchOnImport:
 
 def patch() -> None:
     try:
-        import tokpool
+        from tokpool._patch import Patch
     except ImportError as error:
         print(f"tokpool: {sys.executable} runs without tokpool: {error}", file=sys.stderr)
     else:
-        tokpool.patch()
+        Patch(announce=True).__enter__()
 
 
 def run_the_hidden_one() -> None:

@@ -1,0 +1,72 @@
+//! The native part of `encode_arrow`.
+
+use std::cell::Cell;
+
+use pyo3::buffer::{Element, PyBuffer};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use super::arguments::Arguments;
+use super::{Call, Fallback};
+use crate::encode::column;
+use crate::error::Error;
+use crate::python::handle::{self, Handle};
+use crate::python::outputs::{self, Object};
+use crate::python::state::Scope;
+use crate::python::work;
+
+fn values<T: Element>(buffer: &PyBuffer<T>) -> &[T] {
+    assert!(buffer.is_c_contiguous());
+    if buffer.item_count() == 0 {
+        return &[];
+    }
+    // SAFETY: the buffer keeps that many aligned values alive, and Arrow's are never written. A copy would
+    // hold the GIL, and double the memory of a call.
+    unsafe { std::slice::from_raw_parts(buffer.buf_ptr().cast(), buffer.item_count()) }
+}
+
+/// The ids that `tokenizer(texts, **options)` gives and their rows' offsets, as arrays, or `None` if transformers'
+/// code must give them. `place` turns the index of a row into words for an error.
+#[pyfunction]
+pub fn encode_column<'py>(
+    tokenizer: &Bound<'py, Handle>,
+    bytes: PyBuffer<u8>,
+    offsets: PyBuffer<i64>,
+    options: &Bound<'py, PyDict>,
+    place: &Object<'py>,
+) -> PyResult<Option<(Object<'py>, Object<'py>)>> {
+    let py = tokenizer.py();
+    if handle::is_inside(tokenizer) {
+        return Ok(None);
+    }
+    let Some(state) = handle::current(tokenizer, Scope::Everything)?.clone() else { return Ok(None) };
+    let (published, fallback) = (state.published.get(), &Cell::new(Fallback::Arguments));
+    let call = Call { tokenizer, state: &state, args: &[], kwargs: Some(options), fallback, raised: Cell::new(None) };
+    let options = Arguments::of_call(&call).and_then(|mut arguments| arguments.options(&call));
+    let is_served = !published.reasons.bind(py).contains("__call__")? && !state.is_retired();
+    let Some(options) = options.filter(|_| is_served) else { return Ok(None) };
+
+    let (snapshot, bytes, offsets) = (&call.engine().snapshot, values(&bytes), values(&offsets));
+    let blocks = match work::run(py, usize::MAX, || Ok(column::blocks(snapshot, bytes, offsets, &options)))? {
+        Ok(blocks) => blocks,
+        Err((row, error)) => return Err(error.at(place.call1((row,))?).into()),
+    };
+    let count: usize = blocks.iter().map(|block| block.ids.len()).sum();
+    let largest_id = snapshot.lexicon.added.last().map_or(0, |added| added.id as usize);
+    if count.max(largest_id).max(snapshot.lexicon.vocabulary.id_limit()) > i32::MAX as usize {
+        return Err(Error::Value("a text has more ids, or larger ones, than a list of int32 can hold".into()).into());
+    }
+    call.counts().count_encoded(offsets.len() - 1, count);
+    let ids = outputs::array::<i32>(py, &[count], |mut rest| {
+        for block in &blocks {
+            let own = rest.split_off_mut(..block.ids.len()).expect("the blocks add up to the count");
+            own.iter_mut().zip(&block.ids).for_each(|(value, &id)| _ = value.write(id as i32));
+        }
+    })?;
+    let ends = outputs::array::<i32>(py, &[offsets.len()], |values| {
+        let starts = blocks.iter().scan(0, |next, block| Some(std::mem::replace(next, *next + block.ids.len())));
+        let ends = blocks.iter().zip(starts).flat_map(|(block, start)| block.ends.iter().map(move |end| start + end));
+        values.iter_mut().zip([0].into_iter().chain(ends)).for_each(|(value, end)| _ = value.write(end as i32));
+    })?;
+    Ok(Some((ids, ends)))
+}

@@ -1,0 +1,187 @@
+"""Tokenizers that run on tiktoken. RANKED_CLASS=FILE:CLASS puts other remote code of Kimi's kind through these."""
+
+import asyncio
+import base64
+import copy
+import functools
+import json
+import os
+import pickle
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import tokpool
+import transformers
+import zoo
+from hypothesis import given
+from hypothesis import strategies as st
+from same import assert_same, assert_same_outcome, is_qualified, plain
+from test_parity import options, texts
+from tokpool._cli import samples
+from tokpool._ranks import core
+from transformers import AutoTokenizer
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+tiktoken = pytest.importorskip("tiktoken")
+mistral_common = pytest.importorskip("mistral_common")
+pytestmark = pytest.mark.filterwarnings("ignore:`max_length` is ignored")
+
+OWN_CLASS = f"{Path(__file__).parent}/data/tokenization_ranked.py:RankedTokenizer"
+FILE, CLASS = os.environ.get("RANKED_CLASS", OWN_CLASS).rsplit(":", 1)
+SPECIALS = ["[BOS]", "[EOS]", "[UNK]", "[PAD]", "<|im_start|>", "<|im_end|>"]
+CASED = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{M}&&[^\p{Han}]]*[\p{Ll}\p{Lo}&&[^\p{Han}]]+(?i:'s|'t|'re)?"
+# Each with whether the engine takes it.
+PATTERNS = {
+    rf"[\p{{Han}}]+|{CASED}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s+(?!\S)|\s+": True,
+    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+|\s++$|\s+(?!\S)|\s": True,
+    r"^\d|\w+|[^\w\s]{2}|\W": True,
+    r" ?[[:alpha:]]+|[\s\S]": False,
+    r"(?i:ss)|.{2}?|\b\S": False,
+}
+RANKED_TEXTS = st.lists(texts | st.sampled_from([*SPECIALS, "\ud800", "\ud83d\ude00", "[EO"]), max_size=4).map("".join)
+
+
+@functools.cache
+def ranks():
+    byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
+    vocab = zoo.pair("gpt2")[0].get_vocab()
+    return {bytes(map(byte_of.get, token)): id for token, id in vocab.items() if id < 20_000}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder, count = tmp_path_factory.mktemp("ranked"), len(ranks())
+    lines = (b"%b %d\n" % (base64.b64encode(token), id) for token, id in ranks().items())
+    (folder / "tiktoken.model").write_bytes(b"".join(lines))
+    config = dict(zip(("bos_token", "eos_token", "unk_token", "pad_token"), SPECIALS, strict=False)) | {
+        "added_tokens_decoder": {count + n: {"content": token, "special": True} for n, token in enumerate(SPECIALS)},
+        "pattern": next(iter(PATTERNS)),
+        "chat_template": zoo.pair("smollm2")[0].chat_template,
+        "auto_map": {"AutoTokenizer": [f"{Path(FILE).stem}.{CLASS}", None]},
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    shutil.copy(FILE, folder)
+    return folder
+
+
+def load(folder):
+    return [loader.from_pretrained(folder, trust_remote_code=True) for loader in (AutoTokenizer, tokpool)]
+
+
+@pytest.fixture(scope="module")
+def kimi(folder):
+    return load(folder)
+
+
+@pytest.fixture(scope="module")
+def tekken():
+    plain = transformers.MistralCommonBackend(Path(mistral_common.__file__).with_name("data") / "tekken_240911.json")
+    return plain, tokpool.wrap(plain)
+
+
+@pytest.fixture(params=["kimi", "tekken"])
+def tokenizers(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.mark.qualifies("ranks")
+def test_random_calls(tokenizers):
+    succeeded = []
+
+    @given(RANKED_TEXTS, RANKED_TEXTS, options)
+    def run(text, other, kwargs):
+        kwargs["max_length"] = kwargs.get("max_length") or 24
+        chat = [{"role": "user", "content": text + "?"}]
+        assert_same(tokenizers, lambda t: (t.encode(text), t.tokenize(text), plain(t([text, other]))))
+        assert_same(tokenizers, lambda t: t.apply_chat_template(chat))
+        succeeded.append(assert_same_outcome(tokenizers, lambda t: repr(plain(t([text, other], **kwargs)))))
+        assert_same_outcome(tokenizers, lambda t: t(text.split(), other.split(), is_split_into_words=True))
+
+    run()
+    assert sum(map(bool, succeeded)) > len(succeeded) / 10
+
+
+@pytest.mark.qualifies("ranks")
+def test_the_engine_and_the_shortcuts_are_taken(tokenizers):
+    (reference, tok), calls = tokenizers, []
+    assert isinstance(tok, type(reference)) and isinstance(tok, tokpool.Tokenizer)
+    text, before = zoo.TEXT * 20 + "[EOS]", tokpool.info(tok)["tokens_encoded"]
+    tok(text)
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    try:
+        count = len(tok(text)["input_ids"])
+    finally:
+        sys.setprofile(None)
+    assert tokpool.info(tok)["tokens_encoded"] - before >= 2 * count - 4
+    if is_qualified("ranks") and (tok.__class__.__name__ == CLASS or core.paths(tok)[0][-2].__dict__.get("encode")):
+        assert len(calls) < 200
+        assert not {"_split_whitespaces_or_nonwhitespaces", "cut_text", "_convert_token_to_id"} & set(calls)
+    assert not isinstance(core.paths(reference)[0][-1]._core_bpe, core.Core)
+
+
+@pytest.mark.qualifies("ranks")
+def test_cuts_fall_where_the_class_puts_them(kimi):
+    blob = base64.b64encode(bytes(range(256)) * 80).decode()
+    for text in (blob, "a " + blob[:25_001] + " b", " " * 25_003 + "a", "\x1c" * 26_000, "log " * 100_001):
+        assert_same(kimi, lambda tok, text=text: (tok.encode(text), tok(text)["input_ids"]))
+
+
+@pytest.mark.qualifies("ranks")
+@pytest.mark.parametrize("added", [["harbour", "<new>"], ["log"], ["master's log", "'s"], ["[EOS] "]])
+def test_added_tokens_and_copies(folder, added):
+    (reference, tok), text = load(folder), zoo.TEXT + "[EOS] <new>"
+    tok(text), reference.add_tokens(added), tok.add_tokens(added)
+    for twin in (tok, copy.copy(tok), copy.deepcopy(tok), pickle.loads(pickle.dumps(tok)), tokpool.wrap(reference)):
+        assert tokpool.info(twin)["path"] == "fast"
+        assert_same((reference, twin), lambda t: t(text))
+
+
+def test_a_patch_of_what_is_stood_in_for_applies(kimi):
+    with mock.patch.object(type(kimi[0]), "_convert_token_to_id", lambda *_: 7):
+        assert assert_same(kimi, lambda tok: tok("a log"))["input_ids"] == [7, 7]
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_a_pattern_is_read_as_tiktoken_reads_it(pattern):
+    specials = {"<a>": 20_000, "<a>b": 20_001, "<c>": 20_002}
+    reference, served = (tiktoken.Encoding("n", pat_str=pattern, mergeable_ranks=ranks(), special_tokens=specials) for _ in "ab")
+    reason = core.install(served)
+    assert (not reason) if PATTERNS[pattern] else ("cannot be sure" in reason)
+    if not reason:
+        codes = [*range(0xD800), *range(0xE000, 0x20000), *range(0x20000, 0x34000, 97)]
+        for text in [*samples.awkward(specials), "12345 <a>b<c>", "".join(f"a{chr(code)}A 1" for code in codes)]:
+            for allowed in ("all", {"<c>"}, set()):
+                assert_same((reference, served), lambda e: e.encode(text, allowed_special=allowed, disallowed_special=()))  # noqa: B023
+
+
+def test_threads_share_it(tokenizers):
+    prompts = samples.ordinary(40)
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(tokenizers[1], prompts)) == list(map(tokenizers[0], prompts))
+
+
+def test_it_is_saved_and_loaded_as_its_own_class_is(kimi, tmp_path):
+    for tok, name in zip(kimi, "ab", strict=True):
+        tok.save_pretrained(tmp_path / name)
+    assert len({tuple(sorted((f.name, f.read_bytes()) for f in (tmp_path / name).iterdir())) for name in "ab"}) == 1
+    with tokpool.patch():
+        assert tokpool.info(AutoTokenizer.from_pretrained(tmp_path / "b", trust_remote_code=True))["path"] == "fast"
+
+
+def test_the_extra_methods_work_or_say_that_they_do_not(tokenizers):
+    reference, tok = tokenizers
+    assert tok.truncate_text("one two three four", 2) == "one two"
+    assert tok.encode_arrow(["a log", None])["input_ids"].to_pylist() == [reference("a log")["input_ids"], None]
+    assert asyncio.run(tokpool.AsyncTokenizer(tok).encode(zoo.TEXT)) == reference.encode(zoo.TEXT)
+    for method in (tok.decode_stream, tok.token_bytes):
+        with pytest.raises(NotImplementedError, match="tiktoken"):
+            method(5)
+
+
+def test_replies_in_a_chat(kimi):
+    got = kimi[1].encode_chat([{"role": "user", "content": "When?"}, {"role": "assistant", "content": "At noon."}])
+    assert [kimi[1].decode(got.ids[start:end]) for start, end in got.replies] == ["At noon.<|im_end|>"]
