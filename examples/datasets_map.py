@@ -10,13 +10,12 @@ import datasets
 import tokpool
 
 
-def tokenize(rows: Any, tokenizer: Any, workers: int = 2) -> Any:
-    def encode(batch: dict[str, Any]) -> dict[str, Any]:
-        tokpool.configure(threads=1)  # the workers already fill the cores
-        return {"input_ids": tokenizer(batch["text"], return_attention_mask=False)["input_ids"]}
+def tokenize(rows: Any, tokenizer: Any) -> Any:
+    def encode(batch: Any) -> Any:
+        return tokenizer.encode_arrow(batch["text"])
 
-    # Each worker unpickles the tokenizer once.
-    return rows.map(encode, batched=True, num_proc=workers)
+    # One process is enough, since a large batch uses tokpool's own threads.
+    return rows.with_format("arrow").map(encode, batched=True, batch_size=4096, remove_columns="text")
 
 
 if __name__ == "__main__":

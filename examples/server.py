@@ -4,18 +4,38 @@ uvicorn server:app --app-dir examples --host 127.0.0.1
 """
 
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import tokpool
 from fastapi import FastAPI, HTTPException
+from prometheus_client import CollectorRegistry, Metric, make_asgi_app
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
 from pydantic import BaseModel, PositiveInt
 
+shared = tokpool.from_pretrained(os.environ.get("MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct"))
+# Each busy worker competes with the loop for a core, and one is enough for tens of megabytes a second.
+tokenizer = tokpool.AsyncTokenizer(shared, ThreadPoolExecutor(1))
+
+
+class Counters(Collector):
+    """Reads tokpool's counters when Prometheus asks."""
+
+    def collect(self) -> Iterator[Metric]:
+        info = tokpool.info(shared)
+        for name in ("texts_encoded", "tokens_encoded", "tokens_decoded"):
+            yield CounterMetricFamily(f"tokpool_{name}", name.replace("_", " "), info.get(name, 0))
+        slow = CounterMetricFamily("tokpool_slow_calls", "calls that ran transformers' own code", labels=["why"])
+        for why, count in info.get("slow_calls", {}).items():
+            slow.add_metric([why], count)
+        yield slow
+
+
+registry = CollectorRegistry()
+registry.register(Counters())
 app = FastAPI()
-app.state.tokenizer = tokpool.AsyncTokenizer(
-    tokpool.from_pretrained(os.environ.get("MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")),
-    # Each busy worker competes with the loop for a core, and one encodes about 100 MB a second.
-    ThreadPoolExecutor(1),
-)
+app.mount("/metrics", make_asgi_app(registry))
 
 
 class Prompt(BaseModel):
@@ -26,10 +46,9 @@ class Prompt(BaseModel):
 @app.post("/tokenize")
 async def tokenize(prompt: Prompt) -> list[int]:
     try:
-        ids: list[int] = await app.state.tokenizer.encode(prompt.text, max_length=prompt.max_length)
+        return await tokenizer.encode(prompt.text, max_length=prompt.max_length)
     except (TypeError, ValueError, OverflowError) as error:
         raise HTTPException(422, str(error)) from None
-    return ids
 
 
 @app.post("/count")

@@ -30,6 +30,13 @@ pub fn unspell(token: &str, bytes: &mut Vec<u8>) -> bool {
     true
 }
 
+/// `String::from_utf8_lossy`, but several times as fast on valid text.
+pub fn lossy(bytes: &[u8]) -> String {
+    // A byte that is not valid takes three.
+    crate::memory::claim(bytes.len(), 3);
+    simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned)
+}
+
 pub fn starts_char(byte: u8) -> bool {
     byte & 0xc0 != 0x80
 }

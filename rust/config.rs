@@ -24,8 +24,16 @@ pub static CHAT_CACHE: Setting = Setting::new("chat_cache", 1);
 pub static THREADS: Setting = Setting::new("threads", 0);
 pub static NATIVE_TEMPLATES: Setting = Setting::new("native_templates", 1);
 
-pub static ALL: [&Setting; 8] =
-    [&MAX_TEXT_CHARS, &MAX_PADDED_TOKENS, &MAX_OVERFLOW_TOKENS, &CACHE_BYTES, &CORPUS_CACHE_BYTES, &CHAT_CACHE, &THREADS, &NATIVE_TEMPLATES];
+pub static ALL: [&Setting; 8] = [
+    &MAX_TEXT_CHARS,
+    &MAX_PADDED_TOKENS,
+    &MAX_OVERFLOW_TOKENS,
+    &CACHE_BYTES,
+    &CORPUS_CACHE_BYTES,
+    &CHAT_CACHE,
+    &THREADS,
+    &NATIVE_TEMPLATES,
+];
 
 impl Setting {
     const fn new(name: &'static str, value: usize) -> Self {

@@ -124,9 +124,9 @@ impl Vocabulary {
         }
         let groups = Vec::from_iter(tokens.chunks(4096));
         let merges = parallel::map(groups.len(), effort::loading(tokens.len()), |group| {
-            let halves = groups[group].iter().flat_map(|(Spelled(token), _)| {
-                token.char_indices().skip(1).map(|(at, _)| token.split_at(at))
-            });
+            let halves = groups[group]
+                .iter()
+                .flat_map(|(Spelled(token), _)| token.char_indices().skip(1).map(|(at, _)| token.split_at(at)));
             Vec::from_iter(halves.filter_map(|(left, right)| Some([vocabulary.id(left)?, vocabulary.id(right)?])))
         });
         vocabulary.merges = merges.concat();

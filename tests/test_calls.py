@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -81,7 +82,9 @@ def test_cleaning_up_spaces(name, asked, own):
     for tok in tokenizers:
         tok.clean_up_tokenization_spaces = own
     for _ in range(2):
-        assert_same(tokenizers, lambda t: (t.decode(ids, **asked), t.decode([ids], **asked), t.batch_decode([ids], **asked)))
+        assert_same(
+            tokenizers, lambda t: (t.decode(ids, **asked), t.decode([ids], **asked), t.batch_decode([ids], **asked))
+        )
 
 
 @pytest.mark.parametrize(
@@ -118,6 +121,19 @@ def test_results_are_the_callers_to_change():
     assert tok.added_tokens_decoder == reference.added_tokens_decoder
 
 
+def test_work_is_counted_exactly_under_threads():
+    _, tok = zoo.fresh_pair("qwen")
+    ids = tok.encode(zoo.TEXT)
+
+    def work(_):
+        tok([zoo.TEXT] * 2), tok.decode(ids), tok.encode(zoo.TEXT), repr(tok)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(200)))
+    counts = [tokpool.info(tok)[name] for name in ("texts_encoded", "tokens_encoded", "tokens_decoded")]
+    assert counts == [601, 601 * len(ids), 200 * len(ids)]
+
+
 def test_slow_calls_are_counted_by_their_reason():
     _, tok = zoo.fresh_pair("qwen")
     assert not hasattr(tok, "no_such_attribute")
@@ -127,7 +143,7 @@ def test_slow_calls_are_counted_by_their_reason():
     assert tokpool.info(tok)["slow_calls"] == {
         "__call__: its arguments have no native form": 1,
         "decode: the tokenizer overrides _decode": 1,
-        "pad: it has no native form": 2,
+        "pad: its arguments have no native form": 2,
     }
 
 

@@ -10,8 +10,8 @@ import pytest
 import tokpool
 import zoo
 from same import assert_same, compares, is_native
-from tokpool import _native
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
+from tokpool import _native
 
 TEXT = "<|endoftext|> The <new> Harbour's LOG, the harbour [MASK] é" + zoo.TEXT
 
@@ -107,7 +107,9 @@ def test_a_normalized_added_token_follows_the_normalizer_as_in_transformers(in_p
 
 
 @pytest.mark.parametrize("keep", [False, True])
-@pytest.mark.parametrize("step", [normalizers.Lowercase, lambda: normalizers.Precompiled((4096).to_bytes(4, 'little') + bytes(4097))])
+@pytest.mark.parametrize(
+    "step", [normalizers.Lowercase, lambda: normalizers.Precompiled((4096).to_bytes(4, "little") + bytes(4097))]
+)
 def test_a_character_map_that_is_replaced_in_a_sequence(step, keep):
     tokenizers = zoo.fresh_pair("t5")
     for tok in tokenizers:
@@ -156,7 +158,9 @@ def test_a_pattern_that_keeps_only_the_end_of_its_match():
     tokenizers = zoo.fresh_pair("prefix space")
     for tok in tokenizers:
         split = pre_tokenizers.Split(Regex(r"\p{L}+\K|\S{1,3}+"), "isolated")
-        tok.backend_tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, pre_tokenizers.ByteLevel(use_regex=False)])
+        tok.backend_tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+            [split, pre_tokenizers.ByteLevel(use_regex=False)]
+        )
     assert assert_same(tokenizers, behaviour)
 
 

@@ -34,7 +34,9 @@ def slow_renders(tok):
 @contextlib.contextmanager
 def jinja_renders():
     """A list with an entry for each time that Jinja2 renders."""
-    with mock.patch.object(jinja2.Template, "new_context", autospec=True, side_effect=jinja2.Template.new_context) as spy:
+    with mock.patch.object(
+        jinja2.Template, "new_context", autospec=True, side_effect=jinja2.Template.new_context
+    ) as spy:
         yield spy.call_args_list
 
 
@@ -78,7 +80,10 @@ def test_the_usual_forms_are_exact_and_native(name, conversation, arguments):
     "conversation",
     [
         [{"role": "user", "content": None, "name": None}],
-        [{"role": "assistant", "content": "a", name: "because"} for name in ("reasoning_content", "thinking", "reasoning")],
+        [
+            {"role": "assistant", "content": "a", name: "because"}
+            for name in ("reasoning_content", "thinking", "reasoning")
+        ],
         [{"role": "assistant", "thinking": "a", "reasoning_content": "b", "reasoning": None}],
         ({"role": "user", "content": ({"type": "text", "text": None},)},),
         [{"role": "assistant", "content": [{"type": "text", "text": "a "}]}],
@@ -90,7 +95,9 @@ def test_the_usual_forms_are_exact_and_native(name, conversation, arguments):
 @pytest.mark.parametrize("arguments", [{}, {"continue_final_message": True}, {"tools": (TOOL,), "documents": ()}])
 def test_messages_reach_the_template_as_they_do_in_transformers(conversation, arguments):
     template = "{{ messages }} {{ tools }} {{ documents }} {{ eos_token }} {{ messages[-1].content }}"
-    want, got = (outcome(t, conversation, chat_template=template, tokenize=False, **arguments) for t in zoo.pair("gpt2"))
+    want, got = (
+        outcome(t, conversation, chat_template=template, tokenize=False, **arguments) for t in zoo.pair("gpt2")
+    )
     assert got == want
 
 
@@ -174,7 +181,9 @@ NUMBERS = [0, -3, True, 2.5, -0.5, 2.675, 1e14 + 0.5, "2.5", " -7 ", "1e3", "x",
 )
 def test_jinjas_own_filters_are_native(use, values):
     for x in values:
-        render = operator.methodcaller("apply_chat_template", CHAT, chat_template=f"{{{{ {use} }}}}", tokenize=False, x=x)
+        render = operator.methodcaller(
+            "apply_chat_template", CHAT, chat_template=f"{{{{ {use} }}}}", tokenize=False, x=x
+        )
         with jinja_renders() as renders:
             assert_same(zoo.pair("gpt2"), render)
         assert len(renders) == 1, x

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import tokpool
 import zoo
-from tokpool import _native
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from tokpool import _derived, _native
+from transformers import AutoTokenizer, PreTrainedTokenizerFast, Qwen2Tokenizer
 
 # Repeated letters end in ties, which the last digit of a Unigram score decides.
 TEXTS = [zoo.TEXT, *(letter * count for letter in "abcdefghijklmnopqrstuvwxyz" for count in range(2, 12))]
@@ -91,6 +91,20 @@ def test_a_pickle_of_every_format_opens(path):
         "input_ids": [[2, 5, 6, 7, 8, 3], [0, 0, 0, 2, 5, 3]],
         "attention_mask": [[1, 1, 1, 1, 1, 1], [0, 0, 0, 1, 1, 1]],
     }
+
+
+def test_attributes_that_repeat_the_model_are_made_when_they_are_read():
+    reference = Qwen2Tokenizer(vocab={"a": 0, "b": 1, "ab": 2, "<|endoftext|>": 3}, merges=[("a", "b")])
+    tok = tokpool.wrap(reference)
+    assert not {"_vocab", "_merges"} & vars(tok).keys()
+    before = pickle.dumps(vars(tok)[_derived.KEY])
+    clone = copy.copy(tok)
+    vars(clone).update(copy.deepcopy(vars(tok)))
+    for each in (tok, clone, copy.deepcopy(tok), pickle.loads(pickle.dumps(tok))):
+        assert (each._vocab, each._merges) == (reference._vocab, reference._merges)
+    assert pickle.dumps(vars(tok)[_derived.KEY]) == before
+    tok._vocab["edited"] = 9
+    assert pickle.loads(pickle.dumps(tok))._vocab == reference._vocab | {"edited": 9}
 
 
 def test_a_pickle_from_a_later_release_says_so():

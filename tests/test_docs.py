@@ -1,15 +1,11 @@
-"""The manual's Python examples run, with the assertions that they contain."""
-
-import re
-from pathlib import Path
+"""The manual's Python examples run, with the assertions that they contain. The integration tests run the recipes."""
 
 import pytest
+from manual import ROOT, examples
 
-ROOT = Path(__file__).parent.parent
 
-
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/chats.md", "docs/corpora.md"])
 def test_the_examples_run(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
-    assert any("assert " in block for block in blocks)
-    exec("\n".join(blocks), {"__name__": "example"})
+    program = examples(ROOT / page)
+    assert "assert " in program
+    exec(program, {"__name__": "example"})

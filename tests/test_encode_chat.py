@@ -16,15 +16,25 @@ TURN = "<s>{{ m.role }}\n{{ m.content }}</s>\n"
 # Each template, with what it makes of an earlier reply and of the last one.
 TEMPLATES = {
     "plain": ("{% for m in messages %}" + TURN + "{% endfor %}" + PROMPT, "{}</s>", "{}</s>"),
-    "by index": ("{% for i in range(messages | length) %}{% set m = messages[i] %}" + TURN + "{% endfor %}" + PROMPT, "{}</s>", "{}</s>"),
-    "in a macro": ("{% macro all() %}{% for m in messages %}" + TURN + "{% endfor %}{% endmacro %}{{ all() }}" + PROMPT, "{}</s>", "{}</s>"),
+    "by index": (
+"{% for i in range(messages | length) %}{% set m = messages[i] %}" + TURN + "{% endfor %}" + PROMPT,
+"{}</s>",
+"{}</s>",
+),
+    "in a macro": (
+"{% macro all() %}{% for m in messages %}" + TURN + "{% endfor %}{% endmacro %}{{ all() }}" + PROMPT,
+"{}</s>",
+"{}</s>",
+),
     "prompt in the user's turn": (
-        "{% for m in messages %}{{ '[Q]' + m.content + '[A]' if m.role == 'user' else m.content + '</s>' }}{% endfor %}",
+        "{% for m in messages %}{{ '[Q]' + m.content + '[A]' if m.role == 'user' else m.content + '</s>' }}"
+        "{% endfor %}",
         "{}</s>",
         "{}</s>",
     ),
     "closed by the next turn": (
-        "{% for m in messages %}{{ '</s>' if not loop.first }}<s>{{ m.role }}\n{{ m.content }}{% endfor %}</s>" + PROMPT,
+        "{% for m in messages %}{{ '</s>' if not loop.first }}<s>{{ m.role }}\n{{ m.content }}"
+        "{% endfor %}</s>" + PROMPT,
         "{}</s>",
         "{}</s>",
     ),

@@ -53,7 +53,9 @@ def test_bad_input(name, call, kind, message):
 def test_odd_values_fail_or_pass_as_in_transformers(value):
     tokenizers = zoo.pair("bert")
     for key in ("text_pair", "truncation", "max_length", "stride", "add_special_tokens", "split_special_tokens"):
-        assert_same_outcome(tokenizers, lambda tok, key=key: tok(LONG, **{"truncation": True, "max_length": 16, key: value}))
+        assert_same_outcome(
+            tokenizers, lambda tok, key=key: tok(LONG, **{"truncation": True, "max_length": 16, key: value})
+        )
     for key in ("padding", "padding_side", "return_tensors", "return_length", "is_split_into_words", "verbose"):
         assert_same_outcome(tokenizers, lambda tok, key=key: tok([LONG, "a"], **{"padding": True, key: value}))
     for method in ("encode", "decode", "batch_decode", "convert_ids_to_tokens", "convert_tokens_to_ids"):

@@ -22,7 +22,7 @@ CELLS = ['Two lines,\n"quoted"; or\tnot | so', "One", "text"]
 def read(tmp_path):
     def read(name, data, field=None):
         (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
-        return files.read(tmp_path / name, field)
+        return files.read(tmp_path / name, field).prompts
 
     return read
 

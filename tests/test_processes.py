@@ -138,7 +138,9 @@ print("done")
 @posix
 def test_exit_with_a_daemon_thread_that_has_left_a_function_by_longjmp(run, tmp_path):
     """libjpeg does so for a broken image."""
-    (tmp_path / "jump.c").write_text("#include <setjmp.h>\nvoid jump(void) { jmp_buf b; if (!setjmp(b)) longjmp(b, 1); }")
+    (tmp_path / "jump.c").write_text(
+        "#include <setjmp.h>\nvoid jump(void) { jmp_buf b; if (!setjmp(b)) longjmp(b, 1); }"
+    )
     subprocess.run(["cc", "-shared", "-fPIC", "-o", "jump.so", "jump.c"], cwd=tmp_path, check=True)
     code = f"""
 import ctypes
@@ -228,7 +230,8 @@ for turn in range(500):
     except KeyboardInterrupt:
         signal.setitimer(signal.ITIMER_REAL, 0)
     seen = elsewhere.submit(lambda: (setattr(tok, "padding_side", "left"), tok.encode(word + "!" + word))[1]).result(30)
-    assert seen == tok.encode(word + "!" + word) == tokpool._native.published(tok).shared.backend.encode(word + "!" + word).ids
+    backend = tokpool._native.published(tok).shared.backend
+    assert seen == tok.encode(word + "!" + word) == backend.encode(word + "!" + word).ids
 print("done")
 """
     assert run(code) == "done"

@@ -1,13 +1,10 @@
-"""Tokenizers that run on tiktoken. RANKED_CLASS=FILE:CLASS puts other remote code of Kimi's kind through these."""
+"""Tokenizers that run on tiktoken."""
 
 import asyncio
 import base64
 import copy
-import functools
-import json
-import os
+import operator
 import pickle
-import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,25 +16,22 @@ import transformers
 import zoo
 from hypothesis import given
 from hypothesis import strategies as st
+from ranked import CLASS, PATTERN, SPECIALS, ranks, save
 from same import assert_same, assert_same_outcome, is_qualified, plain
 from test_parity import options, texts
 from tokpool._cli import samples
 from tokpool._ranks import core
 from transformers import AutoTokenizer
-from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 tiktoken = pytest.importorskip("tiktoken")
 mistral_common = pytest.importorskip("mistral_common")
 pytestmark = pytest.mark.filterwarnings("ignore:`max_length` is ignored")
 
-OWN_CLASS = f"{Path(__file__).parent}/data/tokenization_ranked.py:RankedTokenizer"
-FILE, CLASS = os.environ.get("RANKED_CLASS", OWN_CLASS).rsplit(":", 1)
-SPECIALS = ["[BOS]", "[EOS]", "[UNK]", "[PAD]", "<|im_start|>", "<|im_end|>"]
-CASED = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{M}&&[^\p{Han}]]*[\p{Ll}\p{Lo}&&[^\p{Han}]]+(?i:'s|'t|'re)?"
 # Each with whether the engine takes it.
 PATTERNS = {
-    rf"[\p{{Han}}]+|{CASED}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s+(?!\S)|\s+": True,
-    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+|\s++$|\s+(?!\S)|\s": True,
+    PATTERN: True,
+    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+"
+    r"|\s++$|\s+(?!\S)|\s": True,
     r"^\d|\w+|[^\w\s]{2}|\W": True,
     r" ?[[:alpha:]]+|[\s\S]": False,
     r"(?i:ss)|.{2}?|\b\S": False,
@@ -45,27 +39,9 @@ PATTERNS = {
 RANKED_TEXTS = st.lists(texts | st.sampled_from([*SPECIALS, "\ud800", "\ud83d\ude00", "[EO"]), max_size=4).map("".join)
 
 
-@functools.cache
-def ranks():
-    byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
-    vocab = zoo.pair("gpt2")[0].get_vocab()
-    return {bytes(map(byte_of.get, token)): id for token, id in vocab.items() if id < 20_000}
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder, count = tmp_path_factory.mktemp("ranked"), len(ranks())
-    lines = (b"%b %d\n" % (base64.b64encode(token), id) for token, id in ranks().items())
-    (folder / "tiktoken.model").write_bytes(b"".join(lines))
-    config = dict(zip(("bos_token", "eos_token", "unk_token", "pad_token"), SPECIALS, strict=False)) | {
-        "added_tokens_decoder": {count + n: {"content": token, "special": True} for n, token in enumerate(SPECIALS)},
-        "pattern": next(iter(PATTERNS)),
-        "chat_template": zoo.pair("smollm2")[0].chat_template,
-        "auto_map": {"AutoTokenizer": [f"{Path(FILE).stem}.{CLASS}", None]},
-    }
-    (folder / "tokenizer_config.json").write_text(json.dumps(config))
-    shutil.copy(FILE, folder)
-    return folder
+    return save(tmp_path_factory.mktemp("ranked"))
 
 
 def load(folder):
@@ -148,14 +124,17 @@ def test_a_patch_of_what_is_stood_in_for_applies(kimi):
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_a_pattern_is_read_as_tiktoken_reads_it(pattern):
     specials = {"<a>": 20_000, "<a>b": 20_001, "<c>": 20_002}
-    reference, served = (tiktoken.Encoding("n", pat_str=pattern, mergeable_ranks=ranks(), special_tokens=specials) for _ in "ab")
+    reference, served = (
+        tiktoken.Encoding("n", pat_str=pattern, mergeable_ranks=ranks(), special_tokens=specials) for _ in "ab"
+    )
     reason = core.install(served)
     assert (not reason) if PATTERNS[pattern] else ("cannot be sure" in reason)
     if not reason:
         codes = [*range(0xD800), *range(0xE000, 0x20000), *range(0x20000, 0x34000, 97)]
         for text in [*samples.awkward(specials), "12345 <a>b<c>", "".join(f"a{chr(code)}A 1" for code in codes)]:
             for allowed in ("all", {"<c>"}, set()):
-                assert_same((reference, served), lambda e: e.encode(text, allowed_special=allowed, disallowed_special=()))  # noqa: B023
+                encode = operator.methodcaller("encode", text, allowed_special=allowed, disallowed_special=())
+                assert_same((reference, served), encode)
 
 
 def test_threads_share_it(tokenizers):

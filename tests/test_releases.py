@@ -159,7 +159,9 @@ def test_a_function_with_other_code_than_its_file_is_not_known():
     code = method.__code__
     method.__code__ = code.replace(co_consts=tuple(" ;" if value == " ?" else value for value in code.co_consts))
     try:
-        assert assert_same(zoo.fresh_pair("bert"), lambda t: t.decode(t.encode("a ; b"), clean_up_tokenization_spaces=True))
+        assert assert_same(
+            zoo.fresh_pair("bert"), lambda t: t.decode(t.encode("a ; b"), clean_up_tokenization_spaces=True)
+        )
     finally:
         method.__code__ = code
 

@@ -141,7 +141,9 @@ def test_a_backend_that_a_method_keeps_stays_the_tokenizers():
 def test_a_method_that_waits_holds_up_no_one_and_shows_nothing_until_it_returns():
     (plain, tok), inside, done = pair(), threading.Event(), threading.Event()
     with ThreadPoolExecutor(2) as pool:
-        waiting = pool.submit(tok.run, lambda self: (lower(self), setattr(self, "padding_side", "left"), inside.set(), done.wait(30)))
+        waiting = pool.submit(
+            tok.run, lambda self: (lower(self), setattr(self, "padding_side", "left"), inside.set(), done.wait(30))
+        )
         assert inside.wait(30)
         plain.add_tokens(["<new>"])
         assert pool.submit(lambda: (tok.add_tokens(["<new>"]), behaviour(tok))[1]).result(30) == behaviour(plain)

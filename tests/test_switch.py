@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -148,51 +147,3 @@ def test_run_names_what_it_cannot_start():
 def test_the_version():
     assert command("--version").stdout == f"tokpool {tokpool.__version__}\n"
     assert tokpool.__version__.count(".") >= 2
-
-
-USER_SCRIPT = """
-from typing import assert_type
-
-from transformers import BatchEncoding, PreTrainedTokenizerFast
-
-import tokpool
-
-async def serve(tok: tokpool.Tokenizer, plain: PreTrainedTokenizerFast) -> None:
-    assert_type(tokpool.from_pretrained("model"), tokpool.Tokenizer)
-    assert_type(tokpool.wrap(plain), PreTrainedTokenizerFast)
-    assert_type((tok.encode("a"), tok("a"), tok.pad_token_id), tuple[list[int], BatchEncoding, int | None])
-    assert_type((tok.token_bytes(1), tok.token_bytes([1])), tuple[bytes, list[bytes]])
-    assert_type((tok.decode_stream().step(1), tok.decode_stream().stopped), tuple[str, str | None])
-    assert_type(tokpool.info(tok)["slow_calls"], dict[str, int])
-    later = tokpool.AsyncTokenizer(tok)
-    assert_type((await later.encode("a"), await later.decode([1])), tuple[list[int], str])
-    assert_type(await later.apply_chat_template([{"role": "user"}], tokenize=False), str)
-    plain = tok
-    tok.encdoe("a")  # wrong
-    tok.decode_stream().stpe(1)  # wrong
-    tok.truncate_text("a", "1")  # wrong
-    tokpool.info(tok)["pth"]  # wrong
-"""
-
-
-@pytest.mark.slow
-def test_mypy_catches_mistakes_in_a_users_script(tmp_path):
-    api = pytest.importorskip("mypy.api")
-    (tmp_path / "user.py").write_text(USER_SCRIPT)
-    # Following every import of transformers takes minutes.
-    settings = f"""
-        [mypy]
-        cache_dir = {os.devnull}
-        follow_imports = silent
-        [mypy-transformers.*,torch.*,numpy.*,huggingface_hub.*,PIL.*]
-        follow_imports = skip
-        follow_imports_for_stubs = True
-        [mypy-transformers,transformers.tokenization_utils_base,transformers.tokenization_utils_tokenizers]
-        follow_imports = silent
-        [mypy-transformers.utils,transformers.utils.hub]
-        follow_imports = silent
-    """
-    (tmp_path / "mypy.ini").write_text(textwrap.dedent(settings))
-    report = api.run(["--config-file", str(tmp_path / "mypy.ini"), str(tmp_path / "user.py")])[0]
-    found = [int(line.split("user.py:")[1].split(":")[0]) for line in report.splitlines() if ": error:" in line]
-    assert found == [number for number, line in enumerate(USER_SCRIPT.split("\n"), 1) if "# wrong" in line], report

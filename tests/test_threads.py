@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import zoo
-from tokpool import _native
 from tokenizers import decoders, normalizers
+from tokpool import _native
 from tokpool._backend.reading import EVERYTHING
 from tokpool._cli import compare, samples
 

@@ -26,18 +26,17 @@ from packaging.version import Version
 ROOT = Path(__file__).resolve().parent.parent
 RECORD = ROOT / "python/tokpool/_known/record.json"
 # A later group's tests rely on the earlier ones that passed.
-GROUPS = ("look-ups", "encoding", "decoding", "rendering", "chats", "ranks")
+GROUPS = ("look-ups", "encoding", "padding", "decoding", "rendering", "chats", "ranks")
 
 
 def fingerprints() -> dict[str, set[tuple[str, str]]]:
     """Of each group, in the release that this process imports."""
     from tokenizers import Tokenizer, models
-    from transformers import PreTrainedTokenizerFast
-
     from tokpool._chat.template import compile_with_jinja
     from tokpool._known import jinja, survey
     from tokpool._known.graph import Graph
     from tokpool._ranks import shortcuts
+    from transformers import PreTrainedTokenizerFast
 
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()))
     graph = Graph(type(tokenizer), vars(tokenizer))
@@ -60,12 +59,13 @@ def of_ranked_classes() -> Iterator[tuple[str, str]]:
     """Of the class that the tests run over tiktoken, and of mistral-common's."""
     import tiktoken
     from mistral_common.tokens.tokenizers.tekken import Tekkenizer
+    from tokpool._ranks import shortcuts
     from transformers.dynamic_module_utils import get_class_from_dynamic_module
     from transformers.tokenization_python import Trie
 
-    from tokpool._ranks import shortcuts
-
-    file, name = os.environ.get("RANKED_CLASS", f"{ROOT}/tests/data/tokenization_ranked.py:RankedTokenizer").rsplit(":", 1)
+    file, name = os.environ.get("RANKED_CLASS", f"{ROOT}/tests/data/tokenization_ranked.py:RankedTokenizer").rsplit(
+        ":", 1
+    )
     remote = get_class_from_dynamic_module(f"{Path(file).stem}.{name}", Path(file).parent)
     places = {remote: (*shortcuts.ROUND_TRIP, shortcuts.RUNS), Trie: shortcuts.TRIE}
     for cls, names in (places | dict.fromkeys((Tekkenizer, tiktoken.Encoding), ("encode",))).items():

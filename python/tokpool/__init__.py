@@ -7,4 +7,16 @@ from tokpool._native import DecodeStream, __version__
 from tokpool._patch import patch
 from tokpool._types import EncodedChat, Info, Tokenizer
 
-__all__ = ["AsyncTokenizer", "DecodeStream", "EncodedChat", "Info", "Tokenizer", "__version__", "configure", "from_pretrained", "info", "patch", "wrap"]
+__all__ = [
+    "AsyncTokenizer",
+    "DecodeStream",
+    "EncodedChat",
+    "Info",
+    "Tokenizer",
+    "__version__",
+    "configure",
+    "from_pretrained",
+    "info",
+    "patch",
+    "wrap",
+]

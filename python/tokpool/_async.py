@@ -1,22 +1,23 @@
 """Awaitable calls, which leave the event loop only when they are large."""
 
+# mypy: disable-error-code="overload-overlap"
+
+from __future__ import annotations
+
 import asyncio
 import contextvars
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence, Sized
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 
 from tokpool._load import info, wrap
-from tokpool._types import EncodedChat
+from tokpool._types import Chat, EncodedChat
 
 if TYPE_CHECKING:
     from transformers import BatchEncoding
 
-    _Rendered: TypeAlias = str | list[int] | list[str] | list[list[int]] | BatchEncoding
-
-_Chat = Sequence[Mapping[str, Any]]
 _T = TypeVar("_T")
 
 # Characters or ids that native code handles in less than the 100 µs of a hop to a thread and back.
@@ -40,7 +41,21 @@ class AsyncTokenizer:
         self._inline_encoding = _INLINE if found["path"] == "fast" else _INLINE // _GENERAL
         self._inline_decoding = _INLINE if found.get("native_decoding") else _INLINE // _GENERAL
 
-    async def __call__(self, *args: Any, **kwargs: Any) -> "BatchEncoding":
+    @overload
+    async def __call__(self, *args: Any, return_tensors: str, **kwargs: Any) -> BatchEncoding: ...
+    @overload
+    async def __call__(self, *args: Any, return_offsets_mapping: Literal[True], **kwargs: Any) -> BatchEncoding: ...
+    @overload
+    async def __call__(self, *args: Any, return_overflowing_tokens: Literal[True], **kwargs: Any) -> BatchEncoding: ...
+    @overload
+    async def __call__(self, *args: Any, is_split_into_words: Literal[True], **kwargs: Any) -> BatchEncoding: ...
+    @overload
+    async def __call__(self, text: str, *args: Any, **kwargs: Any) -> BatchEncoding[list[int]]: ...
+    @overload
+    async def __call__(self, text: Sequence[str], *args: Any, **kwargs: Any) -> BatchEncoding[list[list[int]]]: ...
+    @overload
+    async def __call__(self, *args: Any, **kwargs: Any) -> BatchEncoding: ...
+    async def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return await self._run(self._tokenizer, self._encodes_briefly(args, kwargs), args, kwargs)
 
     @overload
@@ -51,16 +66,38 @@ class AsyncTokenizer:
         return await self._run(self._tokenizer.encode, self._encodes_briefly(args, kwargs), args, kwargs)
 
     @overload
-    async def apply_chat_template(self, conversation: _Chat, *, tokenize: Literal[False], **kwargs: Any) -> str: ...
+    async def apply_chat_template(self, conversation: Chat, *, tokenize: Literal[False], **kwargs: Any) -> str: ...
     @overload
-    async def apply_chat_template(self, *args: Any, **kwargs: Any) -> "_Rendered": ...
+    async def apply_chat_template(
+        self, conversation: Sequence[Chat], *, tokenize: Literal[False], **kwargs: Any
+    ) -> list[str]: ...
+    @overload
+    async def apply_chat_template(
+        self, conversation: Any, *, return_dict: Literal[False], return_tensors: str, **kwargs: Any
+    ) -> Any: ...
+    @overload
+    async def apply_chat_template(
+        self, conversation: Chat, *, return_dict: Literal[False], **kwargs: Any
+    ) -> list[int]: ...
+    @overload
+    async def apply_chat_template(
+        self, conversation: Sequence[Chat], *, return_dict: Literal[False], **kwargs: Any
+    ) -> list[list[int]]: ...
+    @overload
+    async def apply_chat_template(
+        self, conversation: Any, *, tokenize: Literal[True] = True, return_dict: Literal[True] = True, **kwargs: Any
+    ) -> BatchEncoding: ...
+    @overload
+    async def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any: ...
     async def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any:
         return await self._run(self._tokenizer.apply_chat_template, self._encodes_briefly(args, kwargs), args, kwargs)
 
     @overload
     async def decode(self, token_ids: int | Sequence[int], *args: Any, **kwargs: Any) -> str: ...
     @overload
-    async def decode(self, token_ids: Any, *args: Any, **kwargs: Any) -> str | list[str]: ...
+    async def decode(self, token_ids: Sequence[Sequence[int]], *args: Any, **kwargs: Any) -> list[str]: ...
+    @overload
+    async def decode(self, token_ids: Any, *args: Any, **kwargs: Any) -> Any: ...
     async def decode(self, *args: Any, **kwargs: Any) -> Any:
         return await self._run(self._tokenizer.decode, self._decodes_briefly(args, kwargs), args, kwargs)
 
@@ -68,9 +105,11 @@ class AsyncTokenizer:
         decode: Callable[..., list[str]] = self._tokenizer.batch_decode
         return await self._run(decode, self._decodes_briefly(args, kwargs), args, kwargs)
 
-    async def encode_chat(self, messages: _Chat, *, max_tokens: int | None = None, **kwargs: Any) -> EncodedChat:
+    async def encode_chat(self, messages: Chat, *, max_tokens: int | None = None, **kwargs: Any) -> EncodedChat:
         kwargs["max_tokens"] = max_tokens
-        return await self._run(self._tokenizer.encode_chat, self._encodes_briefly((messages,), kwargs), (messages,), kwargs)
+        return await self._run(
+            self._tokenizer.encode_chat, self._encodes_briefly((messages,), kwargs), (messages,), kwargs
+        )
 
     async def truncate_text(self, text: str, max_tokens: int, side: Literal["right", "left"] = "right") -> str:
         args, cut = (text, max_tokens, side), self._tokenizer.truncate_text

@@ -68,7 +68,9 @@ def _fill(
 ) -> Any:
     del attributes["_tokenizer"]
     for name, value in attributes.items():
-        attributes_of(tokenizer)[name] = value if name in (*_derived.VOCABULARY, _derived.KEY) else deep_or_same(value, memo)
+        attributes_of(tokenizer)[name] = (
+            value if name in (*_derived.VOCABULARY, _derived.KEY) else deep_or_same(value, memo)
+        )
     own = _rebuilt(tokenizer._tokpool_original, attributes, backend, reading, reading.model.handle)
     shared = Shared(own, reading.of_copy(own), borrowed=True)
     shared.warned |= warned

@@ -3,6 +3,7 @@
 They take several times the engine's memory, and seconds of each pickle that `datasets` fingerprints.
 """
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ _PAIRS = {"merges as tuples": tuple, "merges as lists": list}
 
 
 class Derived:
-    def __init__(self, engine: Engine, form: str) -> None:
+    def __init__(self, engine: Any, form: str) -> None:
         """Pickles hold the form: "vocab", or a key of `_PAIRS`."""
         self.engine, self.form = engine, form
         self._made: dict[str, Any] = {}
@@ -30,6 +31,23 @@ class Derived:
     def form_in(self, engine: Engine) -> str | None:
         """Whoever has read the value may have changed it, and the model may be another by now."""
         return self.form if not self._made and self.engine.shares_model(engine) else _form(self.value(), engine)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For code that pickles a tokenizer's `__dict__`, as `datasets` does for its fingerprint."""
+        if self.engine is not None and (form := self.form_in(self.engine)):
+            return _of_model, (self.engine.model_json(), form)
+        return _of_value, (self.value(),)
+
+
+def _of_model(model: bytes, form: str) -> Derived:
+    found = json.loads(model)
+    return _of_value(found["vocab"] if form == "vocab" else list(map(_PAIRS[form], found["merges"])))
+
+
+def _of_value(value: Any) -> Derived:
+    derived = Derived(None, "")
+    derived._made["value"] = value
+    return derived
 
 
 def _form(value: Any, engine: Engine) -> str | None:

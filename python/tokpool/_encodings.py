@@ -141,7 +141,7 @@ class _Readable:
 
 
 def _wrap(name: str, convert: Callable[[Encodings], Any]) -> None:
-    """On tokpool's results, that method of `BatchEncoding` runs on a copy with other encodings. Others are as before."""
+    """On tokpool's results, that method of `BatchEncoding` runs on a copy with other encodings."""
     method = getattr(BatchEncoding, name)
 
     @functools.wraps(method)

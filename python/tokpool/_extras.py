@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
-from tokpool import _native, _stream
+from tokpool import _cutting, _native, _stream
 from tokpool._chat import encoded
 from tokpool._types import EncodedChat
 
@@ -55,23 +55,7 @@ class Extras:
         max_tokens = _checked_budget(max_tokens)
         if side not in ("right", "left"):
             raise ValueError(f"side must be 'right' or 'left', not {side!r}")
-
-        def part(chars: int) -> str:
-            return text[:chars] if side == "right" else text[max(len(text) - chars, 0) :]
-
-        def count(text: str, **truncation: Any) -> int:
-            return len(self(text, add_special_tokens=False, verbose=False, **truncation)["input_ids"])
-
-        # A part can have more tokens than the whole, so the whole is asked first. Truncation stops that early.
-        if count(text, truncation=True, max_length=min(max_tokens + 1, 2**62)) <= max_tokens:
-            return text
-        fitting, exceeding = 0, min(4 * max_tokens + 8, len(text))
-        while exceeding < len(text) and count(part(exceeding)) <= max_tokens:
-            fitting, exceeding = exceeding, min(2 * exceeding, len(text))
-        while exceeding - fitting > 1:
-            middle = (fitting + exceeding) // 2
-            fitting, exceeding = (middle, exceeding) if count(part(middle)) <= max_tokens else (fitting, middle)
-        return part(fitting)
+        return _cutting.Cutter(self, text, side).longest(max_tokens)
 
     @overload
     def token_bytes(self, id_or_ids: Sequence[int]) -> list[bytes]: ...
@@ -84,7 +68,10 @@ class Extras:
         single = getattr(id_or_ids, "ndim", 0) == 0 and hasattr(id_or_ids, "__index__")
         if isinstance(id_or_ids, Iterable) and not hasattr(id_or_ids, "__getitem__"):
             id_or_ids = list(id_or_ids)
-        ids, reading = _native.checked_ids([id_or_ids] if single else id_or_ids, "id_or_ids"), _native.published(self).reading
+        ids, reading = (
+            _native.checked_ids([id_or_ids] if single else id_or_ids, "id_or_ids"),
+            _native.published(self).reading,
+        )
         found = None if reading.engine_fault else reading.engine.token_bytes(ids)
         if found is None:
             found = _bytes_between_letters(self, ids)

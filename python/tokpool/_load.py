@@ -19,7 +19,7 @@ wants_plain = contextvars.ContextVar("wants_plain", default=False)
 def from_pretrained(name_or_path: str | os.PathLike[str], *args: Any, strict: bool = False, **kwargs: Any) -> Tokenizer:
     """Load a tokenizer that threads can share. Takes all that `AutoTokenizer.from_pretrained` takes.
 
-    A tokenizer with no Rust backend and no tiktoken comes back unchanged with a warning, or with `strict`, raises TypeError.
+    One with no Rust backend and no tiktoken comes back unchanged with a warning, or with `strict`, raises TypeError.
     """
     return cast(Tokenizer, _pool(load_plain(name_or_path, *args, **kwargs), strict, owned=True))
 
@@ -96,7 +96,9 @@ def lack(tokenizer: object) -> str:
         return f"{name} has no Rust backend that tokpool knows ({error})"
     if isinstance(tokenizer, PreTrainedTokenizerFast) and isinstance(backend, package.Tokenizer):
         return ""
-    return f"{name} has no Rust backend that tokpool knows (it has a {type(backend).__module__}.{type(backend).__name__})"
+    return (
+        f"{name} has no Rust backend that tokpool knows (it has a {type(backend).__module__}.{type(backend).__name__})"
+    )
 
 
 def _backend_of(tokenizer: object) -> Any:

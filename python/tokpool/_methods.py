@@ -83,7 +83,11 @@ def _property(dispatcher: Dispatcher, inherited: property) -> property:
 def in_own_module(cls: Any) -> type:
     """A subclass of a generated class that names the model's module as its own. Pickle cannot find it by name."""
     metaclass: Any = type(cls)
-    return metaclass(cls.__name__, (cls,), {"__module__": cls._tokpool_original.__module__, "_tokpool_original": cls._tokpool_original})  # type: ignore[no-any-return]
+    return metaclass(
+        cls.__name__,
+        (cls,),
+        {"__module__": cls._tokpool_original.__module__, "_tokpool_original": cls._tokpool_original},
+    )  # type: ignore[no-any-return]
 
 
 def _saving(save: Callable[..., Any], view: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -106,4 +110,9 @@ def _accepting_empty_batch(encode_plus: Callable[..., Any], _view: Any, /, *args
         return BatchEncoding({key: [] for key in encode_plus(**sample)}, [], kwargs.get("return_tensors"))
 
 
-_AROUND = {"__getattr__": _derived.reading, "get_chat_template": choosing_template, "save_pretrained": _saving, "_encode_plus": _accepting_empty_batch}
+_AROUND = {
+    "__getattr__": _derived.reading,
+    "get_chat_template": choosing_template,
+    "save_pretrained": _saving,
+    "_encode_plus": _accepting_empty_batch,
+}

@@ -63,7 +63,9 @@ class _Window:
 
     def _repeats_nothing(self, before: int | None, id: int) -> bool:
         """A run of ids that are skipped or unknown must not push the context out."""
-        return before is not None and all(i in self._skipped or self._tokenizer.convert_ids_to_tokens(i) is None for i in (id, before))
+        return before is not None and all(
+            i in self._skipped or self._tokenizer.convert_ids_to_tokens(i) is None for i in (id, before)
+        )
 
     def _take(self, end: int) -> str:
         new, self._sent = self._text[self._sent : end], max(self._sent, end)

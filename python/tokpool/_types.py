@@ -1,10 +1,14 @@
 """The types of what tokpool returns. transformers is imported only by a type checker."""
 
+# mypy: disable-error-code="overload-overlap"
+
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, overload
 
 from tokpool import _native
+
+Chat = Sequence[Mapping[str, Any]]
 
 
 class Info(TypedDict):
@@ -93,8 +97,57 @@ if TYPE_CHECKING:
         extra_special_tokens: list[str]
         extra_special_tokens_ids: list[int]
 
-        # A decorator hides the types of these two in transformers.
+        # transformers' own types are hidden by a decorator, or are a union that every caller would have to narrow.
+        @overload
+        def __call__(self, *args: Any, return_tensors: str, **kwargs: Any) -> BatchEncoding: ...
+        @overload
+        def __call__(self, *args: Any, return_offsets_mapping: Literal[True], **kwargs: Any) -> BatchEncoding: ...
+        @overload
+        def __call__(self, *args: Any, return_overflowing_tokens: Literal[True], **kwargs: Any) -> BatchEncoding: ...
+        @overload
+        def __call__(self, *args: Any, is_split_into_words: Literal[True], **kwargs: Any) -> BatchEncoding: ...
+        @overload
+        def __call__(self, text: str, *args: Any, **kwargs: Any) -> BatchEncoding[list[int]]: ...
+        @overload
+        def __call__(self, text: Sequence[str], *args: Any, **kwargs: Any) -> BatchEncoding[list[list[int]]]: ...
+        @overload
         def __call__(self, *args: Any, **kwargs: Any) -> BatchEncoding: ...
+        def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+        @overload
+        def apply_chat_template(self, conversation: Chat, *, tokenize: Literal[False], **kwargs: Any) -> str: ...
+        @overload
+        def apply_chat_template(
+            self, conversation: Sequence[Chat], *, tokenize: Literal[False], **kwargs: Any
+        ) -> list[str]: ...
+        @overload
+        def apply_chat_template(
+            self, conversation: Any, *, return_dict: Literal[False], return_tensors: str, **kwargs: Any
+        ) -> Any: ...
+        @overload
+        def apply_chat_template(
+            self, conversation: Chat, *, return_dict: Literal[False], **kwargs: Any
+        ) -> list[int]: ...
+        @overload
+        def apply_chat_template(
+            self, conversation: Sequence[Chat], *, return_dict: Literal[False], **kwargs: Any
+        ) -> list[list[int]]: ...
+        @overload
+        def apply_chat_template(
+            self, conversation: Any, *, tokenize: Literal[True] = True, return_dict: Literal[True] = True, **kwargs: Any
+        ) -> BatchEncoding: ...
+        @overload
+        def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any: ...
+        def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any: ...
+
+        @overload
+        def decode(self, token_ids: int | Sequence[int], *args: Any, **kwargs: Any) -> str: ...
+        @overload
+        def decode(self, token_ids: Sequence[Sequence[int]], *args: Any, **kwargs: Any) -> list[str]: ...
+        @overload
+        def decode(self, token_ids: Any, *args: Any, **kwargs: Any) -> Any: ...
+        def decode(self, *args: Any, **kwargs: Any) -> Any: ...
+
         @overload
         def encode(self, *args: Any, return_tensors: str, **kwargs: Any) -> Any: ...
         @overload

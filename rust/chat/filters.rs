@@ -55,7 +55,8 @@ impl<'a> Renderer<'a> {
             "round" => numbers::round(subject, passed),
             "abs" if bare => numbers::abs(subject),
             "min" | "max" => {
-                let ([case_sensitive, attribute], items) = (passed.bind(["case_sensitive", "attribute"])?, self.items(subject)?);
+                let ([case_sensitive, attribute], items) =
+                    (passed.bind(["case_sensitive", "attribute"])?, self.items(subject)?);
                 let sorted = self.sort(items, attribute, set(case_sensitive)?, Some(Value::Bool(name == "max")))?;
                 Some(self.items(sorted)?.first().copied().unwrap_or(Value::Undefined))
             }
@@ -65,7 +66,8 @@ impl<'a> Renderer<'a> {
                 let terms = [&[start.unwrap_or(Value::Int(0))], items].concat();
                 // Python refuses to sum strings, and its releases differ on the last digit of several floats.
                 let has_floats = terms.iter().any(|term| matches!(term, Value::Float(_)));
-                (terms[0].text().is_none() && !(has_floats && terms.len() > 2 + usize::from(start.is_none()))).then_some(())?;
+                (terms[0].text().is_none() && !(has_floats && terms.len() > 2 + usize::from(start.is_none())))
+                    .then_some(())?;
                 self.sum(&terms)
             }
             "list" if bare => self.items(subject).map(Value::List),
@@ -209,7 +211,8 @@ impl<'a> Renderer<'a> {
         reverse: Option<Value>,
     ) -> Option<Value<'a>> {
         let keyed = Vec::from_iter(items.iter().map(|&item| Some((self.key(item, attribute, case_sensitive)?, item))));
-        let sorted = self.budget.sorted(keyed.into_iter(), i32::try_from(reverse.map_or(Some(0), Value::int)?).ok()? != 0)?;
+        let sorted =
+            self.budget.sorted(keyed.into_iter(), i32::try_from(reverse.map_or(Some(0), Value::int)?).ok()? != 0)?;
         self.budget.slice(sorted.into_iter().map(Some)).map(Value::List)
     }
 

@@ -18,9 +18,9 @@ use foldhash::HashMap;
 
 pub use program::Program;
 use render::{Flow, Renderer};
-use turns::Tracer;
 pub use turns::Stretch;
-pub use value::{Budget, MOST_NESTING, Entries, STEPS, Value, is_space};
+use turns::Tracer;
+pub use value::{Budget, Entries, MOST_NESTING, STEPS, Value, is_space};
 
 pub struct Rendered {
     pub text: String,
@@ -57,11 +57,12 @@ fn render_here(program: &Program, request: Request, steps: usize) -> Option<Rend
     let budget = Budget { printable: &program.printable, ..Budget::new(&arena, steps) };
     let messages = match messages {
         _ if !prepare => messages,
-        Value::List(all) | Value::Tuple(all) => Value::List(budget.slice(all.iter().map(|&one| prepared(one, &budget)))?),
+        Value::List(all) | Value::Tuple(all) => {
+            Value::List(budget.slice(all.iter().map(|&one| prepared(one, &budget)))?)
+        }
         _ => return None,
     };
-    let given =
-        budget.slice(given.iter().copied().chain([(Value::Str("messages"), messages)]).map(Some))?;
+    let given = budget.slice(given.iter().copied().chain([(Value::Str("messages"), messages)]).map(Some))?;
     let mut renderer = Renderer {
         program,
         budget,
@@ -74,7 +75,11 @@ fn render_here(program: &Program, request: Request, steps: usize) -> Option<Rend
         out: String::with_capacity(1024),
         written: None,
         generations: Vec::new(),
-        tracer: if let (Value::List(all) | Value::Tuple(all), true) = (messages, trace) { Some(Box::new(Tracer::new(all))) } else { None },
+        tracer: if let (Value::List(all) | Value::Tuple(all), true) = (messages, trace) {
+            Some(Box::new(Tracer::new(all)))
+        } else {
+            None
+        },
         depth: 0,
         calls: 0,
     };

@@ -199,7 +199,11 @@ impl<'a> Renderer<'a> {
         self.budget.reserve(64)?;
         self.tracer.as_mut()?.begin_turn();
         let flow = self.block(&source.block)?;
-        self.tracer.as_mut()?.end_turn(std::ptr::from_ref(source).addr(), item, self.written.is_none().then_some((start, self.out.len())));
+        self.tracer.as_mut()?.end_turn(
+            std::ptr::from_ref(source).addr(),
+            item,
+            self.written.is_none().then_some((start, self.out.len())),
+        );
         Some(flow)
     }
 

@@ -60,7 +60,8 @@ impl Tracer {
 
     /// For each message that has a turn, the longest one. Loops that only look at the messages do not count.
     pub fn stretches(mut self, text: &str) -> HashMap<usize, Stretch> {
-        let writing = HashSet::from_iter(self.turns.iter().filter(|turn| turn.start < turn.end).map(|turn| turn.source));
+        let writing =
+            HashSet::from_iter(self.turns.iter().filter(|turn| turn.start < turn.end).map(|turn| turn.source));
         self.turns.retain(|turn| writing.contains(&turn.source));
         self.turns.sort_by_key(|turn| (turn.start, Reverse(turn.end)));
         if !text.is_ascii() {
@@ -91,4 +92,3 @@ impl Tracer {
 fn address(message: Value) -> Option<usize> {
     if let Value::Dict(entries @ [_, ..]) = message { Some(entries.as_ptr().addr()) } else { None }
 }
-

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use tokenizers::{Decoder, DecoderWrapper};
 
+use crate::bytes::{lossy, unspell};
 use crate::error::{Result, contain};
 use crate::lexicon::Lexicon;
 use crate::memory;
@@ -60,8 +61,18 @@ impl Decoding {
         )
     }
 
-    /// The same as `join`, by the table if these are all tokens.
+    /// The same as `join`, but quick for a byte-level decoder, or if these are all tokens.
     pub fn join_known(&self, tokens: &[&str]) -> Result<String> {
+        if self.table.as_ref().is_some_and(|table| table.rules.only_unspells()) {
+            let mut bytes = Vec::new();
+            memory::reserve(&mut bytes, tokens.iter().map(|token| token.len()).sum());
+            for token in tokens {
+                if !unspell(token, &mut bytes) {
+                    bytes.extend_from_slice(token.as_bytes());
+                }
+            }
+            return Ok(lossy(&bytes));
+        }
         let id = |&token: &&str| self.lexicon.id(token).filter(|&id| self.lexicon.token(id) == Some(token));
         match tokens.iter().map(id).collect::<Option<Vec<u32>>>() {
             Some(ids) => self.decode(&ids, false),
@@ -85,7 +96,8 @@ impl Decoding {
         let (mut rest, mut starts) = (text.as_bytes(), Vec::with_capacity(ids.len() + 1));
         for &id in ids {
             starts.push(text.len() - rest.len());
-            let after = |token: &[u8]| rest.strip_prefix(token).or_else(|| rest.strip_prefix(token.strip_prefix(b" ")?));
+            let after =
+                |token: &[u8]| rest.strip_prefix(token).or_else(|| rest.strip_prefix(token.strip_prefix(b" ")?));
             rest = self.with_bytes(id, after)??;
         }
         starts.push(rest.is_empty().then_some(text.len())?);

@@ -51,6 +51,11 @@ impl Rules {
         Some(rules)
     }
 
+    /// Whether all that the decoder does is to read each character as a byte.
+    pub fn only_unspells(&self) -> bool {
+        self.byte_level && self.steps.is_empty()
+    }
+
     /// The fragments of `tokens` where none of them is the first.
     pub fn later(&self, tokens: impl Iterator<Item = String>) -> Result<impl Iterator<Item = Fragment>> {
         Ok(self.fragments(std::iter::once(String::new()).chain(tokens).collect())?.skip(1))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::rules::{Fragment, Rules};
+use crate::bytes::lossy;
 use crate::error::Result;
 use crate::lexicon::Lexicon;
 use crate::memory::{self, HugeSlice};
@@ -165,12 +166,7 @@ impl Table {
             }
         }
         end_run(&mut run, &mut bytes);
-        // A byte that is not valid takes three.
-        memory::claim(bytes.len(), 3);
-        let mut text = match simdutf8::basic::from_utf8(&bytes) {
-            Ok(text) => text.to_owned(),
-            Err(_) => String::from_utf8_lossy(&bytes).into_owned(),
-        };
+        let mut text = lossy(&bytes);
         let (stripped, most) = self.rules.strip;
         text.drain(..text.chars().take(most).take_while(|&c| c == stripped).count() * stripped.len_utf8());
         Ok(text)

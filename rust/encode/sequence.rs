@@ -40,12 +40,7 @@ impl Input<'_> {
 
 /// The tokens at the least cost. With a quota, they may be only those at the end that is kept.
 #[inline]
-pub fn tokens(
-    snapshot: &Snapshot,
-    input: &Input,
-    split_special_tokens: bool,
-    quota: Option<Quota>,
-) -> Result<Tokens> {
+pub fn tokens(snapshot: &Snapshot, input: &Input, split_special_tokens: bool, quota: Option<Quota>) -> Result<Tokens> {
     let (Ok(fast), Input::Text(_) | Input::Words(_)) = (&snapshot.fast, input) else {
         // They are kept whole, because dropout would not give the same tokens twice.
         return Ok(Tokens::Aligned(Box::new(aligned(snapshot, input, split_special_tokens, None)?)));

@@ -53,7 +53,14 @@ impl Words {
         let half = CACHE_BYTES.get().min(vocabulary.size() * CACHE_BYTES_PER_TOKEN) / 2;
         let cache = WordCache::new(half);
         cache.seed(&seeds);
-        Ok(Self { alphabet, model, cache, larger_cache: OnceBox::new(), corpus_bytes: 0.into(), turns: ChatCache::new(half) })
+        Ok(Self {
+            alphabet,
+            model,
+            cache,
+            larger_cache: OnceBox::new(),
+            corpus_bytes: 0.into(),
+            turns: ChatCache::new(half),
+        })
     }
 
     #[inline]

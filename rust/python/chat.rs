@@ -7,7 +7,7 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use super::outputs::{self, Object};
 use super::work;
-use crate::chat::{self, Budget, MOST_NESTING, Entries, Program, Request, Stretch, Value};
+use crate::chat::{self, Budget, Entries, MOST_NESTING, Program, Request, Stretch, Value};
 use crate::error::Error;
 use crate::parallel::effort;
 
@@ -54,11 +54,11 @@ impl<'a> Copier<'a> {
             match object.extract() {
                 Ok(number) => Value::Int(number),
                 Err(_) => {
- // Python refuses to print more digits, which matters only if the template does.
-(object.call_method0("bit_length").ok()?.extract::<usize>().ok()? < 2000).then_some(())?;
-let digits = self.checked(object.str())?;
- Value::Big(self.budget.text(digits.to_str().ok()?)?)
-}
+                    // Python refuses to print more digits, which matters only if the template does.
+                    (object.call_method0("bit_length").ok()?.extract::<usize>().ok()? < 2000).then_some(())?;
+                    let digits = self.checked(object.str())?;
+                    Value::Big(self.budget.text(digits.to_str().ok()?)?)
+                }
             }
         } else if let (Ok(text), true) = (object.cast::<PyString>(), self.takes_subclasses) {
             Value::Str(self.budget.text(text.to_str().ok()?)?)
@@ -103,7 +103,8 @@ impl ChatTemplate {
         trace: bool,
     ) -> PyResult<Option<Rendered<'py>>> {
         let (py, arena) = (messages.py(), Bump::with_capacity(1 << 14));
-        let mut copier = Copier { budget: Budget::new(&arena, chat::STEPS), takes_subclasses: prepare, values: 0, interrupt: None };
+        let mut copier =
+            Copier { budget: Budget::new(&arena, chat::STEPS), takes_subclasses: prepare, values: 0, interrupt: None };
         let copied = (|| Some((copier.value(messages, 0)?, copier.pairs(given, 0)?, copier.pairs(times, 0)?)))();
         let Some((messages, given, times)) = copied else {
             return copier.interrupt.map_or(Ok(None), Err);

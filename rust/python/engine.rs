@@ -267,7 +267,12 @@ impl Engine {
     }
 
     /// For each stretch of characters, in order, the stretch of `ids` that overlaps it. `None` unless they spell `text`.
-    fn token_spans(&self, text: &str, ids: &Object, spans: Vec<(usize, usize)>) -> PyResult<Option<Vec<(usize, usize)>>> {
+    fn token_spans(
+        &self,
+        text: &str,
+        ids: &Object,
+        spans: Vec<(usize, usize)>,
+    ) -> PyResult<Option<Vec<(usize, usize)>>> {
         Ok(self.snapshot.decoding.token_spans(text, &inputs::ids(ids)?, &spans))
     }
 

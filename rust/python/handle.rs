@@ -96,7 +96,8 @@ pub fn writing<R>(tokenizer: &Bound<Handle>, change: impl FnOnce() -> PyResult<R
     let session = session(tokenizer, false)?;
     session.iter().try_for_each(|session| shim(py)?.publish.call1(py, (session,)).map(drop))?;
     let changed = holding(write_lock(py)?, || {
-        let earlier = current(tokenizer, Scope::Everything)?.as_ref().map(|state| state.before_write(py)).transpose()?;
+        let earlier =
+            current(tokenizer, Scope::Everything)?.as_ref().map(|state| state.before_write(py)).transpose()?;
         let _ending = earlier.as_ref().map(|state| Ending(handle, state.published.clone_ref(py)));
         handle.replace(earlier);
         frames::inside(tokenizer, Frame::Write, || {
@@ -120,7 +121,11 @@ impl Drop for Ending<'_> {
 
 #[pyfunction]
 #[pyo3(signature = (tokenizer, change, *args))]
-pub fn write<'py>(tokenizer: &Bound<Handle>, change: &Object<'py>, args: &Bound<'py, PyTuple>) -> PyResult<Object<'py>> {
+pub fn write<'py>(
+    tokenizer: &Bound<Handle>,
+    change: &Object<'py>,
+    args: &Bound<'py, PyTuple>,
+) -> PyResult<Object<'py>> {
     writing(tokenizer, || change.call1(args))
 }
 

@@ -78,7 +78,10 @@ impl Dispatcher {
         positional: &Bound<'py, PyTuple>,
         named: &Bound<'py, PyDict>,
     ) -> Outcome<'py> {
-        self.serve(tokenizer, Arguments { positional: positional.as_slice(), named: (!named.is_empty()).then_some(named) })
+        self.serve(
+            tokenizer,
+            Arguments { positional: positional.as_slice(), named: (!named.is_empty()).then_some(named) },
+        )
     }
 
     /// For a property.

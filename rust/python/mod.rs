@@ -52,7 +52,9 @@ mod _native {
         controls::Controls,
         counts::Counts,
         engine::Engine,
-        handle::{Handle, capture, common_state, enter_view, is_inside, is_view, is_writing, published, session, view, write},
+        handle::{
+            Handle, capture, common_state, enter_view, is_inside, is_view, is_writing, published, session, view, write,
+        },
         lock::{locked, write_lock},
         method::{Dispatcher, Route},
         ranks::{encode_ranked, engine_of_ranks, may_have_run},

@@ -144,7 +144,10 @@ pub fn array<'py, T: Element + Send>(
     fill: impl FnOnce(&mut [MaybeUninit<T>]) + Send,
 ) -> PyResult<Object<'py>> {
     static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let array = EMPTY.import(py, "numpy", "empty")?.call1((PyTuple::new(py, shape)?, if size_of::<T>() == 4 { intern!(py, "int32") } else { intern!(py, "int64") }))?;
+    let array = EMPTY.import(py, "numpy", "empty")?.call1((
+        PyTuple::new(py, shape)?,
+        if size_of::<T>() == 4 { intern!(py, "int32") } else { intern!(py, "int64") },
+    ))?;
     let buffer = PyBuffer::<T>::get(&array)?;
     assert!(buffer.is_c_contiguous() && !buffer.readonly());
     // SAFETY: the buffer keeps that many aligned values alive, and nothing else has seen the array yet. Filling

@@ -20,12 +20,16 @@ use crate::vocabulary::Vocabulary;
 /// `pre_tokenizer` is that part's JSON.
 #[pyfunction]
 pub fn engine_of_ranks(ranks: &Bound<PyDict>, pre_tokenizer: &[u8], specials: Vec<(String, u32)>) -> PyResult<Engine> {
-    let (py, owned) = (ranks.py(), ranks.iter().map(|(token, rank)| Ok((token.cast_into::<PyBytes>()?, rank.extract()?))));
+    let (py, owned) =
+        (ranks.py(), ranks.iter().map(|(token, rank)| Ok((token.cast_into::<PyBytes>()?, rank.extract()?))));
     let owned: Vec<(_, u32)> = owned.collect::<PyResult<_>>()?;
     let tokens = Vec::from_iter(owned.iter().map(|(token, rank)| (token.as_bytes(), *rank)));
     let parts = Parts { pre_tokenizer: pre_tokenizer.into(), ..Parts::default() };
-    let special = |(content, id): (String, u32)| {
-        Added { id, token: AddedToken::from(&content, true), shown: content, pattern: String::new() }
+    let special = |(content, id): (String, u32)| Added {
+        id,
+        token: AddedToken::from(&content, true),
+        shown: content,
+        pattern: String::new(),
     };
     let added = specials.into_iter().map(special).collect();
     let snapshot = work::run(py, usize::MAX, || Snapshot::of(Vocabulary::of_ranks(tokens)?, parts, added))?;

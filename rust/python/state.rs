@@ -89,7 +89,9 @@ impl Published {
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
-        [&self.shared, &self.reading, &self.survey, self.bindings.as_any(), self.memo.as_any()].into_iter().try_for_each(|it| visit.call(it))
+        [&self.shared, &self.reading, &self.survey, self.bindings.as_any(), self.memo.as_any()]
+            .into_iter()
+            .try_for_each(|it| visit.call(it))
     }
 }
 
@@ -131,7 +133,8 @@ impl State {
 
     /// What other threads read while this one's tokenizer is written.
     pub fn before_write(&self, py: Python) -> PyResult<Self> {
-        let copy = Self::new(self.published.clone_ref(py), copy_attributes(self.attributes.bind(py))?, Role::BeforeWrite);
+        let copy =
+            Self::new(self.published.clone_ref(py), copy_attributes(self.attributes.bind(py))?, Role::BeforeWrite);
         Ok(Self { verified: self.verified.load(SeqCst).into(), ..copy })
     }
 

@@ -10,7 +10,7 @@ mod tests;
 use tokenizers::{AddedToken, TruncationDirection};
 
 use crate::encode::{self, Input};
-use crate::fast::{Quota, Normalizer};
+use crate::fast::{Normalizer, Quota};
 use crate::general::General;
 use crate::lexicon::Added;
 use crate::snapshot::{Additions, Snapshot};

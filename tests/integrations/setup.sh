@@ -13,7 +13,7 @@ install() { UV_SYSTEM_CERTS=1 "$dir/bin/python" -m uv pip install -q -p "$dir/bi
 echo 'triton; sys_platform == "none"' > "$dir/without-triton.txt"
 install -r "$here/requirements.txt" --override "$dir/without-triton.txt"
 cp -r "$here/frontend_only" "$dir/"
-install --no-deps vllm==0.35.0 "$dir/frontend_only"
+install --no-deps vllm==0.36.0 "$dir/frontend_only"
 install --no-deps --reinstall "$2"
 
 # SGLang has pins of its own, so it gets folders, which its tests put first on the path.

@@ -166,11 +166,11 @@ def test_the_ray_and_datasets_examples_give_transformers_ids(tmp_path):
         sys.executable,
         ROOT / "benches/corpus.py",
         tmp_path,
-        "--texts",
-        "300",
+        "--megabytes",
+        "1",
     ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=400)
-    assert (done.returncode, done.stdout.count("| same")) == (0, 2), done.stderr[-3000:]
+    assert (done.returncode, done.stdout.count("| same")) == (0, 3), done.stderr[-3000:]
 
 
 def test_the_example_server():
@@ -181,6 +181,7 @@ def test_the_example_server():
     )
     bad = client.post("/count", content=json.dumps({"text": "\ud83e"}), headers={"content-type": "application/json"})
     assert (bad.status_code, client.get("/health").json()) == (422, "ok")
+    assert "tokpool_texts_encoded_total 1.0" in client.get("/metrics").text
 
 
 def test_tensors_are_torchs_own():

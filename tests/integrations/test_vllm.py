@@ -5,25 +5,31 @@ import copy
 import json
 import os
 import pickle
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import mistral_common
 import pytest
+import ranked
 import servers
 import tokpool
 import zoo
 from PIL import Image
-from same import assert_same, is_native
+from same import assert_same, compares, is_native
 from tokpool.integrations import _vllm_mode
-from transformers import ByT5Tokenizer
+from transformers import AutoConfig, ByT5Tokenizer
 from vllm import SamplingParams
 from vllm.config import ModelConfig, VllmConfig
+from vllm.entrypoints.launchers import frontend_selection
 from vllm.exceptions import VLLMValidationError
 from vllm.plugins import load_general_plugins
 from vllm.renderers import ChatParams
 from vllm.renderers.registry import renderer_from_config
 from vllm.tokenizers import cached_tokenizer_from_config, get_tokenizer, maybe_make_thread_pool
+from vllm.tokenizers.detokenizer_utils import convert_ids_list_to_tokens
 from vllm.v1.engine.detokenizer import FastIncrementalDetokenizer
 from vllm.v1.structured_output.backend_guidance import GuidanceBackend
 from vllm.v1.structured_output.backend_types import StructuredOutputOptions
@@ -166,7 +172,7 @@ def test_incremental_detokenizing_leaves_the_native_path_armed(tokenizers):
     assert assert_same(tokenizers, text) == " " + zoo.TEXT
     held = tokenizers[1]._tokenizer
     assert held.decode(tokenizers[1].encode("a")) == "a"
-    assert tokenizers[1]._shared.changes.fetches() == 0
+    assert not compares(tokenizers[1])
 
 
 @pytest.mark.parametrize("backend_class", [XgrammarBackend, GuidanceBackend])
@@ -229,14 +235,66 @@ def test_kimi_k3_still_refuses_a_tokenizer_without_its_own_chat_encoding(mode):
         renderer.render_chat([CHAT], ChatParams())
 
 
-def test_a_mode_that_cannot_be_served_says_what_to_do(tmp_path):
-    zoo.pair("smollm2")[0].save_pretrained(tmp_path)
-    for name in ("tekken.json", "consolidated.safetensors"):
-        (tmp_path / name).touch()
-    with pytest.raises(ValueError, match=r"'mistral' tokenizer mode.*Remove --tokenizer-mode tokpool"):
-        get_tokenizer(str(tmp_path), tokenizer_mode="tokpool")
-    with as_architecture("MoonshotKimiaForCausalLM"), pytest.raises(ValueError, match="'kimi_audio' tokenizer mode"):
-        config("tokpool")
+def mistral_folder(folder, source, name):
+    """A model as Mistral publishes it."""
+    AutoConfig.from_pretrained(MODEL, vocab_size=131072).save_pretrained(folder)
+    shutil.copy(Path(mistral_common.__file__).with_name("data") / source, folder / name)
+    (folder / "consolidated.safetensors").touch()
+    return str(folder)
+
+
+def test_a_server_with_tekken_answers_as_without_the_flag(tmp_path):
+    model, answers = mistral_folder(tmp_path / "model", "tekken_240911.json", "tekken.json"), []
+    with contextlib.ExitStack() as stack:
+        for server in [stack.enter_context(servers.vllm(model, mode, tmp_path)) for mode in ("auto", "tokpool")]:
+            chat = server.post("/v1/chat/completions", ECHO | {"model": model, "logprobs": True, "top_logprobs": 2})
+            answers.append((choice(chat), server.post("/tokenize", {"model": model, "prompt": zoo.TEXT})))
+    assert answers[0] == answers[1] and "barges" in answers[0][0]["message"]["content"]
+    assert "in vLLM's 'mistral' mode: it encodes in tiktoken's place" in server.log.read_text()
+
+
+def test_mistrals_sentencepiece_starts_as_without_the_flag(tmp_path, log):
+    model = mistral_folder(tmp_path, "mistral_instruct_tokenizer_240323.model.v3", "tokenizer.model.v3")
+    renderers = [renderer_from_config(config(mode, tokenizer=model)) for mode in ("auto", "tokpool")]
+    assert assert_same(renderers, lambda each: (type(each), each.tokenizer.encode(zoo.TEXT)))
+    assert log() == ["tokpool is not used"]
+
+
+def test_remote_code_over_tiktoken_is_served(tmp_path):
+    ranked.save(tmp_path)
+    configs = [config(mode, tokenizer=str(tmp_path), trust_remote_code=True) for mode in ("auto", "tokpool")]
+    renderers = list(map(renderer_from_config, configs))
+    assert assert_same(renderers, lambda each: each.render_chat([CHAT], ChatParams())[1][0]["prompt_token_ids"])
+    for tok in (renderers[1].tokenizer, pickle.loads(pickle.dumps(renderers[1].tokenizer))):
+        assert tok.encode(zoo.TEXT) == renderers[0].tokenizer.encode(zoo.TEXT)
+        assert (tokpool.info(tok)["path"], tokpool.info(tok)["tokens_encoded"] > 0) == ("fast", True)
+
+
+def test_installing_tokpool_does_not_rule_the_rust_front_end_out():
+    facts = SimpleNamespace(supports_multimodal_inputs=False, mistral_tokenizer=False)
+    reason = frontend_selection.outside_rollout_scope(SimpleNamespace(api_server_count=1), facts)
+    assert "tokpool" not in (reason or "")
+
+
+def test_the_render_fingerprint_does_not_depend_on_the_flag(monkeypatch):
+    from vllm.renderers import fingerprint
+
+    def of(mode):
+        renderer = renderer_from_config(config(mode))
+        fields = dict.fromkeys(fingerprint.RenderFingerprintSettings.__dataclass_fields__)
+        settings = fingerprint.RenderFingerprintSettings(**fields | {"tokenizer_mode": mode})
+        monkeypatch.setattr(fingerprint, "_compute", lambda _, settings: settings)
+        return fingerprint.compute_render_fingerprint(renderer, settings)
+
+    assert of("auto") == of("tokpool") != of("hf")
+
+
+def test_logprobs_beside_requests_in_flight_are_native(tokenizers):
+    tok, ids = tokenizers[1], tokenizers[0].encode(zoo.TEXT)
+    before, in_flight = tokpool.info(tok)["slow_calls"], tok._tokenizer
+    assert assert_same(tokenizers, lambda t: convert_ids_list_to_tokens(t, ids))
+    assert is_native(lambda: convert_ids_list_to_tokens(tok, ids))
+    assert (compares(tok), tokpool.info(tok)["slow_calls"], in_flight.get_vocab_size()) == (False, before, len(tok))
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The one module that imports the tokenizers package. It raises ImportError for a release that tokpool does not know."""
+"""The one module that imports the tokenizers package. It raises ImportError for a release that is not known."""
 
 import re
 

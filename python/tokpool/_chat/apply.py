@@ -9,9 +9,9 @@ import numpy as np
 
 from tokpool import _native
 from tokpool._chat import beneath
+from tokpool._chat import template as templates
 from tokpool._chat import tools as functions
 from tokpool._chat.sanitizing import Sanitizer
-from tokpool._chat import template as templates
 from tokpool._chat.template import CONTINUATION, DeclinedError, Rendered, Template
 from tokpool._encodings import Encodings
 
@@ -107,7 +107,9 @@ def _apply(
     if not tokenize:
         return text
     options = {"padding": padding, "truncation": truncation, "max_length": max_length, "return_tensors": return_tensors}
-    is_bare = not (batched or tokenizer_kwargs) and padding is truncation is False and max_length is return_tensors is None
+    is_bare = (
+        not (batched or tokenizer_kwargs) and padding is truncation is False and max_length is return_tensors is None
+    )
     out = sanitizer.encode(tokenizer, text) if sanitizer and is_bare else None
     if out is None:
         options |= {"add_special_tokens": False, "sanitize_control_tokens": sanitize_control_tokens}

@@ -22,7 +22,9 @@ _LEADING = ("system", "developer")
 def encode_chat(tokenizer: Any, messages: Any, max_tokens: int | None, options: dict[str, Any]) -> EncodedChat:
     if refused := [name for name in _NOT_FOR_RENDERING if name in options]:
         raise TypeError(f"encode_chat() takes no {refused[0]!r}; use max_tokens, or apply_chat_template")
-    if isinstance(messages, str | bytes | dict) or not (hasattr(messages, "__len__") and hasattr(messages, "__getitem__")):
+    if isinstance(messages, str | bytes | dict) or not (
+        hasattr(messages, "__len__") and hasattr(messages, "__getitem__")
+    ):
         raise TypeError(f"messages must be a list of messages, not {type(messages).__name__}")
     if len(messages) == 0:
         raise ValueError("messages is empty")
@@ -75,7 +77,11 @@ def _of_native_render(tokenizer: Any, options: dict[str, Any], first: template.R
 
     def render(messages: Sequence[Any], prompt: bool) -> tuple[str, replies.Stretches] | None:
         is_whole = len(messages) == len(first.messages) and messages[-1] is first.messages[-1]
-        return whole if is_whole and prompt == first.variables.get("add_generation_prompt") else first.again(messages, prompt)
+        return (
+            whole
+            if is_whole and prompt == first.variables.get("add_generation_prompt")
+            else first.again(messages, prompt)
+        )
 
     text, spans = first.text, replies.find(first.messages, *whole, render)
     if options.get("continue_final_message"):
@@ -102,12 +108,16 @@ def _in_tokens(tokenizer: Any, text: str, ids: list[int], spans: list[Span]) -> 
     """A token that lies partly in a reply counts to it."""
     if not spans:
         return []
-    marks = sorted(match.start() for marker in sanitizing.markers() if marker in text for match in re.finditer(marker, text))
+    marks = sorted(
+        match.start() for marker in sanitizing.markers() if marker in text for match in re.finditer(marker, text)
+    )
     if _load.is_pooled(tokenizer) and (found := _by_engine(tokenizer, text, ids, spans, marks)) is not None:
         return found
 
     def encode(text: str) -> Any:
-        return tokenizer(text, add_special_tokens=False, **{"sanitize_control_tokens": True} if marks else {})["input_ids"]
+        return tokenizer(text, add_special_tokens=False, **{"sanitize_control_tokens": True} if marks else {})[
+            "input_ids"
+        ]
 
     if encode(text) != ids:
         raise ValueError("the ids are not those of the template's text, so this tokenizer changes one or the other")
@@ -121,7 +131,9 @@ def _by_engine(tokenizer: Any, text: str, ids: list[int], spans: list[Span], mar
         return found
     if marks:
         bare = text.translate(dict.fromkeys(map(ord, sanitizing.markers())))
-        moved = [(start - bisect.bisect_left(marks, start), end - bisect.bisect_left(marks, end)) for start, end in spans]
+        moved = [
+            (start - bisect.bisect_left(marks, start), end - bisect.bisect_left(marks, end)) for start, end in spans
+        ]
         return engine.token_spans(bare, ids, moved)  # type: ignore[no-any-return]
     whole = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
     return list(_by_offsets(text, whole["offset_mapping"], spans)) if whole["input_ids"] == ids else None

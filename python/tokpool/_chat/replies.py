@@ -89,7 +89,10 @@ class _Chat:
         last = max(places)
         if last < index and last in self._places and text.startswith(asking[places[last][0] :], self._places[last][0]):
             return [_margin(text, edge, self._places[last][0] + len(asking) - places[last][0])]
-        prompt = asking[max(end for _, end, _ in places.values()) :] or asking[_common(asking, self._probe(before, False)[0]) :]
+        prompt = (
+            asking[max(end for _, end, _ in places.values()) :]
+            or asking[_common(asking, self._probe(before, False)[0]) :]
+        )
         # Part of the prompt may be left out of the history. A plain reply shows which, whatever this one holds.
         plain, places = self._probe([*before, *_PLAIN_EXCHANGE], False)
         if len(before) not in places:

@@ -15,7 +15,9 @@ _MOST = 64
 
 def markers() -> tuple[str, ...]:
     """What transformers puts around a control token in a message, if this release does."""
-    return tuple(getattr(utils, name) for name in ("_CONTROL_TOKEN_START", "_CONTROL_TOKEN_END") if hasattr(utils, name))
+    return tuple(
+        getattr(utils, name) for name in ("_CONTROL_TOKEN_START", "_CONTROL_TOKEN_END") if hasattr(utils, name)
+    )
 
 
 class Sanitizer:
@@ -58,7 +60,9 @@ class Sanitizer:
         names = tokenizer.model_input_names
         if not ids or names[0] != "input_ids":
             return None
-        return BatchEncoding({"input_ids": ids} | ({"attention_mask": [1] * len(ids)} if "attention_mask" in names else {}))
+        return BatchEncoding(
+            {"input_ids": ids} | ({"attention_mask": [1] * len(ids)} if "attention_mask" in names else {})
+        )
 
 
 def _as_text(view: Any) -> Any:

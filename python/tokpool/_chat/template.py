@@ -71,7 +71,9 @@ class Template:
         for kind, names in lowering.reachable_names(tree, environment).items():
             table = getattr(environment, kind)
             entries.append((table, [(name, table[name]) for name in names], []))
-            self.unknown += [f"{kind}[{name}]" for name in names if not jinja.knows_entry(graph, kind, name, table[name])]
+            self.unknown += [
+                f"{kind}[{name}]" for name in names if not jinja.knows_entry(graph, kind, name, table[name])
+            ]
         self.bindings = _native.Bindings([object], [], entries)
 
     def render(self, messages: Any, variables: dict[str, Any], *, prepare: bool) -> Rendered | None:

@@ -33,7 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     summary = "tokenize files of texts or chats into Parquet, or into Megatron's .bin and .idx files"
     encoding = commands.add_parser("encode", help=summary, description=summary)
     encoding.add_argument("model", help="a name on the Hugging Face Hub, or a folder")
-    encoding.add_argument("inputs", nargs="+", type=Path, metavar="input", help="JSON Lines (or gzip or zstd), or Parquet")
+    encoding.add_argument(
+        "inputs", nargs="+", type=Path, metavar="input", help="JSON Lines (or gzip or zstd), or Parquet"
+    )
     encoding.add_argument("--output", type=Path, required=True, metavar="DIR", help="gets one output for each input")
     encoding.add_argument("--field", metavar="NAME", help="the key or column that holds the text or the chat")
     encoding.add_argument("--format", choices=("parquet", "megatron"), default="parquet")

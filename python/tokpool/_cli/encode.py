@@ -125,7 +125,9 @@ class _Job:
                 with partial.open("ab") as file:
                     os.fsync(file.fileno())
             sizes = {final.name: partial.stat().st_size for final, partial in zip(finals, partials, strict=True)}
-            self._journal.record(stem, source, sizes, totals.documents - before.documents, totals.tokens - before.tokens)
+            self._journal.record(
+                stem, source, sizes, totals.documents - before.documents, totals.tokens - before.tokens
+            )
             for final, partial in zip(finals, partials, strict=True):
                 partial.replace(final)
         finally:

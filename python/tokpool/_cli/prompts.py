@@ -52,7 +52,9 @@ def as_a_server_takes(prompt: Prompt) -> Prompt:
     """With a generation prompt unless a message is continued."""
     if isinstance(prompt, str):
         return prompt
-    return Chat(prompt.messages, {"add_generation_prompt": not prompt.options.get("continue_final_message")} | prompt.options)
+    return Chat(
+        prompt.messages, {"add_generation_prompt": not prompt.options.get("continue_final_message")} | prompt.options
+    )
 
 
 def is_chat(value: Any) -> bool:
@@ -87,7 +89,9 @@ def _of_value(value: Any, name: str, record: dict[str, Any]) -> list[Prompt]:
     elif isinstance(value, list) and value and all(isinstance(text, str) for text in value):
         prompts = list(value)
     else:
-        raise OddRecordError(f"{name} must be a string, not {type(value).__name__}, or a list of strings or of messages")
+        raise OddRecordError(
+            f"{name} must be a string, not {type(value).__name__}, or a list of strings or of messages"
+        )
     try:
         json.dumps(prompts, ensure_ascii=False).encode()
     except UnicodeEncodeError:

@@ -161,10 +161,11 @@ def _reached(function: FunctionType, outline: source.Outline, owner: Any) -> Ite
         value = namespace[name]
         if isinstance(value, ModuleType) and value.__name__.startswith("transformers."):
             used.append(value)
+        elif isinstance(value, enum.EnumType):
+            continue
         elif isinstance(value, type) and value.__module__.startswith("transformers."):
-            if not isinstance(value, enum.EnumType):
-                used.append(value)
-                yield from (Name(value, method) for method in _IMPLICIT)
+            used.append(value)
+            yield from (Name(value, method) for method in _IMPLICIT)
     for variable, attribute in sorted(outline.attributes):
         if attribute in ("__class__", "__dict__", ""):
             continue

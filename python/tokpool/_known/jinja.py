@@ -1,4 +1,4 @@
-"""Holds what native rendering stands in for against the record: Jinja2, and the environment that transformers sets up."""
+"""Holds what native rendering stands in for against the record: Jinja2, and transformers' environment for it."""
 
 import importlib
 from collections.abc import Iterator
@@ -14,7 +14,13 @@ _MODULES = ("compiler", "idtracking", "nodes", "optimizer", "runtime", "sandbox"
 # What programs patch to watch or to restrict rendering.
 _METHODS = {
     ("environment", "Template"): ("render", "generate"),
-    ("sandbox", "ImmutableSandboxedEnvironment"): ("call", "getattr", "getitem", "is_safe_attribute", "is_safe_callable"),
+    ("sandbox", "ImmutableSandboxedEnvironment"): (
+        "call",
+        "getattr",
+        "getitem",
+        "is_safe_attribute",
+        "is_safe_callable",
+    ),
     ("utils", "Namespace"): ("__init__", "__getattribute__", "__setitem__"),
 }
 _COMPILE = "_compile_jinja_template"

@@ -31,6 +31,8 @@ class Claim(NamedTuple):
 def _claim(method: str) -> Claim:
     if method in ("encode", "__call__", "tokenize"):
         return Claim("encoding", (method,), ("pad", "encode_marked_chat"))
+    if method == "pad":
+        return Claim("padding", (method,))
     if method in ("decode", "batch_decode"):
         return Claim("decoding", (method,))
     return Claim("look-ups", (method,), ("all_special_ids",) if method == "convert_ids_to_tokens" else ())

@@ -9,7 +9,9 @@ from tokpool import _native
 from tokpool._ranks import pattern
 
 # Letters, marks and digits from each of Unicode's latest versions, which the two must class alike.
-_PROBE = " ".join(f"a{char}A {char}{char}1234" for char in "\U00011f04\U0002ebf0\u1c89\U00010d40\u088f\U000323b0\u1acf'")
+_PROBE = " ".join(
+    f"a{char}A {char}{char}1234" for char in "\U00011f04\U0002ebf0\u1c89\U00010d40\u088f\U000323b0\u1acf'"
+)
 # From the tokenizer to the `Encoding` of Mistral's is four steps.
 _DEEPEST = 6
 

@@ -1,4 +1,4 @@
-"""Stand-ins for the Python code around tiktoken, which takes most of a call's time. Each needs that code to be known."""
+"""Stand-ins for known Python code around tiktoken, which takes most of a call's time."""
 
 import functools
 import re

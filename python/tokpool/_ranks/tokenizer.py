@@ -133,7 +133,12 @@ def _class_for(original: Any) -> Any:
 
 def describe(tokenizer: Any) -> dict[str, Any]:
     cores = [each._core_bpe for each in tokenizer._tokpool_encodings if isinstance(each._core_bpe, core.Core)]
-    found = {"native_calls": False, "native_decoding": False, "slow_calls": {}, "batch_threads": _native.batch_threads()}
+    found = {
+        "native_calls": False,
+        "native_decoding": False,
+        "slow_calls": {},
+        "batch_threads": _native.batch_threads(),
+    }
     found |= {"texts_encoded": 0, "tokens_encoded": 0, "tokens_decoded": 0}
     if tokenizer._tokpool_reason or not cores:
         return found | {"path": "tiktoken", "reason": tokenizer._tokpool_reason}

@@ -4,30 +4,33 @@ vLLM loads the tokenizer in its own mode, and tokpool takes the place of the tra
 """
 
 import copy
+import dataclasses
+import functools
+import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from vllm.logger import init_logger
 from vllm.renderers.registry import RENDERER_REGISTRY
 from vllm.tokenizers.hf import ThreadSafeHFTokenizerMixin
-from vllm.tokenizers.registry import get_tokenizer, resolve_tokenizer_args
+from vllm.tokenizers.registry import TokenizerRegistry, get_tokenizer, resolve_tokenizer_args
 
 from tokpool import _load, _native
+from tokpool._ranks import tokenizer as ranked
 from tokpool._types import Tokenizer
+from tokpool.integrations.vllm import MODE
 
 logger = init_logger("vllm.tokpool")
 
-# Modes with no transformers tokenizer inside.
-_UNSERVED = ("mistral", "kimi_audio", "terratorch")
 
-
-def servable(mode: str, model: object) -> str:
-    if mode in _UNSERVED:
-        raise ValueError(
-            f"vLLM serves {model} in its {mode!r} tokenizer mode, which has no transformers tokenizer for tokpool "
-            f"to replace. Remove --tokenizer-mode tokpool, or pass --tokenizer-mode {mode}."
-        )
-    return mode
+def in_place_of(picked: str) -> str:
+    """The mode that serves the one that vLLM picked."""
+    if picked == "auto":
+        return MODE
+    if f"{MODE}:{picked}" in TokenizerRegistry.tokenizers:
+        return f"{MODE}:{picked}"
+    logger.warning("tokpool is not used: vLLM's %r mode has no tokenizer for it to serve.", picked)
+    return picked
 
 
 class Loader(NamedTuple):
@@ -37,35 +40,62 @@ class Loader(NamedTuple):
 
     def from_pretrained(self, path: str, *args: Any, **kwargs: Any) -> Any:
         where = {name: kwargs[name] for name in ("revision", "token", "download_dir") if name in kwargs}
-        mode = servable(resolve_tokenizer_args(path, tokenizer_mode=self.mode, **where)[0], path)
+        mode = resolve_tokenizer_args(path, tokenizer_mode=self.mode, **where)[0]
         return _underneath(get_tokenizer(path, *args, tokenizer_mode=mode, **kwargs), _load.take_over)
 
 
 def renderer(mode: str, config: Any, tokenizer: Any) -> Any:
     """The renderer that vLLM would have picked by itself."""
     model = config.model_config
-    if mode == "auto":
-        mode = "unlimited_ocr2" if getattr(model.hf_text_config, "unlimited_ocr2", False) else "hf"
-    if not isinstance(tokenizer, Tokenizer):
-        # Where vLLM overrides a model's tokenizer class it passes the loader over, and keeps what it loaded.
-        tokenizer = _underneath(tokenizer, _load.wrap)
-    if isinstance(tokenizer, Tokenizer):
-        logger.info("tokpool serves %s in vLLM's %r mode: %s", model.tokenizer, mode, _load.info(tokenizer)["reason"])
-    elif tokenizer is not None:
-        logger.warning(
-            "tokpool is not used: %s has no backend from the tokenizers package. It is a slow tokenizer, or "
-            "VLLM_USE_FASTOKENS has replaced its backend.",
-            type(tokenizer).__name__,
-        )
+    mode = resolve_tokenizer_args(model.tokenizer, tokenizer_mode=mode, revision=model.tokenizer_revision)[0]
+    if mode == "hf" and getattr(model.hf_text_config, "unlimited_ocr2", False):
+        mode = "unlimited_ocr2"
+    # Where vLLM overrides a model's tokenizer class it passes the loader over, and keeps what it loaded.
+    tokenizer = _underneath(tokenizer, _load.wrap)
+    if tokenizer is not None:
+        _report(tokenizer, model.tokenizer, mode)
+    _fingerprint_as_without_the_flag()
     return RENDERER_REGISTRY.load_renderer(mode, config, tokenizer)
+
+
+def _report(tokenizer: Any, name: str, mode: str) -> None:
+    if isinstance(tokenizer, Tokenizer):
+        logger.info("tokpool serves %s in vLLM's %r mode: %s", name, mode, _load.info(tokenizer)["reason"])
+        return
+    encodings, reason = ranked.serve(tokenizer)
+    if encodings and not reason:
+        logger.info("tokpool serves %s in vLLM's %r mode: it encodes in tiktoken's place", name, mode)
+        return
+    lack = "it runs on neither tiktoken nor the tokenizers package, or VLLM_USE_FASTOKENS has replaced its backend"
+    logger.warning("tokpool is not used for %s, because %s.", type(tokenizer).__name__, reason or lack)
+
+
+@functools.cache
+def _fingerprint_as_without_the_flag() -> None:
+    """`render_fingerprint` tells routers which servers render alike, and it hashes the flag."""
+    try:
+        module: Any = importlib.import_module("vllm.renderers.fingerprint")
+        compute = module.compute_render_fingerprint
+    except (ImportError, AttributeError):
+        return
+
+    def compute_render_fingerprint(renderer: Any, settings: Any) -> Any:
+        is_flag = getattr(settings, "tokenizer_mode", None) == MODE
+        return compute(renderer, dataclasses.replace(settings, tokenizer_mode="auto") if is_flag else settings)
+
+    module.compute_render_fingerprint = compute_render_fingerprint
 
 
 def _underneath(tokenizer: Any, pool: Callable[[Any], Any]) -> Any:
     """vLLM's wrappers each pickle as a function of what they wrap, which is a way to apply them again."""
-    if not _load.has_backend(tokenizer):
+    if isinstance(tokenizer, Tokenizer):
+        return tokenizer
+    if _load.lack(tokenizer):
+        # Mistral's and Kimi-Audio's classes are vLLM's own, with tiktoken somewhere inside.
+        ranked.serve(tokenizer)
         return tokenizer
     if not type(tokenizer).__module__.startswith("vllm."):
-        return _served(pool(tokenizer))
+        return _served(pool(tokenizer)) if _load.has_backend(tokenizer) else pool(tokenizer)
     wrapper, (inner, *arguments) = tokenizer.__reduce__()
     inner.name_or_path = tokenizer.name_or_path
     return wrapper(_underneath(inner, pool), *arguments)

@@ -4,6 +4,7 @@ vLLM picks a tokenizer mode by the model's architecture, but only if it is given
 and its pick is kept as `tokpool:MODE`, which reaches each of its processes with the model's config.
 """
 
+import contextlib
 import functools
 import importlib
 import logging
@@ -40,6 +41,17 @@ def _register() -> None:
         TokenizerRegistry.register(name, __name__, f"Loader:{mode}")
         RENDERER_REGISTRY.register(name, __name__, f"renderer:{mode}")
     ModelConfig.__post_init__ = _keeping_the_pick(ModelConfig.__post_init__)
+    _leave_the_front_end_to_vllm()
+
+
+def _leave_the_front_end_to_vllm() -> None:
+    """A general plugin rules the Rust front end out, unless vLLM lists it as one that leaves the front end alone.
+
+    Without the flag tokpool is one. With it, the Rust front end declines by itself.
+    """
+    with contextlib.suppress(ImportError, AttributeError):
+        selection: Any = importlib.import_module("vllm.entrypoints.launchers.frontend_selection")
+        selection._FRONTEND_NEUTRAL_GENERAL_PLUGINS |= {("tokpool", "tokpool")}
 
 
 def _keeping_the_pick(post_init: Any) -> Any:
@@ -50,8 +62,7 @@ def _keeping_the_pick(post_init: Any) -> Any:
             return
         config.tokenizer_mode = "auto"
         post_init(config, *args, **kwargs)
-        picked = _implementation().servable(config.tokenizer_mode, config.model)
-        config.tokenizer_mode = MODE if picked == "auto" else f"{MODE}:{picked}"
+        config.tokenizer_mode = _implementation().in_place_of(config.tokenizer_mode)
 
     return __post_init__
 

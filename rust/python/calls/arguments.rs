@@ -91,6 +91,32 @@ impl<'py> Arguments<'py> {
         Some(arguments)
     }
 
+    /// What is to be padded, and the rest. Unlike the others, `pad` refuses a keyword that it does not know.
+    pub fn of_pad(call: &Call<'_, 'py>) -> Option<(Object<'py>, Self)> {
+        const NAMES: [&str; 8] = [
+            "encoded_inputs",
+            "padding",
+            "max_length",
+            "pad_to_multiple_of",
+            "padding_side",
+            "return_attention_mask",
+            "return_tensors",
+            "verbose",
+        ];
+        let (py, mut given) = (call.py(), None);
+        let mut arguments = Self { padding: Pad::True, ..Self::default() };
+        call.each_argument(&NAMES, |name, value| match name {
+            "encoded_inputs" => given.replace(value).map_or(Some(()), |_| None),
+            _ if NAMES.contains(&name) => arguments.set(name, value),
+            _ => None,
+        })?;
+        let names = call.attribute(intern!(py, "model_input_names"))?;
+        if arguments.attention_mask.is_none() {
+            arguments.attention_mask = Some(names.contains(intern!(py, "attention_mask")).ok()?);
+        }
+        (word(&names.get_item(0).ok()?)? == "input_ids").then_some((given?, arguments))
+    }
+
     /// With the two masks filled in whose default comes from `model_input_names`.
     pub fn of_call(call: &Call<'_, 'py>) -> Option<Self> {
         let (py, mut arguments) = (call.py(), Self::parse(call, &["text", "text_pair", "text_target"])?);

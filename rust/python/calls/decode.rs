@@ -51,9 +51,9 @@ fn serve<'py>(call: &Call<'_, 'py>, first: &str, batch: bool) -> Served<'py> {
     };
     let texts = match rows {
         Ok(rows) => {
- call.counts().count_decoded(rows.iter().map(Vec::len).sum());
- call.engine().texts(py, &rows, skip, clean_up)?
-}
+            call.counts().count_decoded(rows.iter().map(Vec::len).sum());
+            call.engine().texts(py, &rows, skip, clean_up)?
+        }
         Err(error @ (Error::Overflow(_) | Error::Memory(_))) => return Err(error.at(first).into()),
         // transformers converts some objects that are not ints yet.
         Err(_) => return Ok(None),

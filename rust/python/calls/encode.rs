@@ -63,7 +63,7 @@ fn encode_whole<'py>(call: &Call<'_, 'py>, text: &Bound<'py, PyString>, options:
     rows::column(py, engine.ints, &whole.row(), Column::Ids)
 }
 
-fn settled_options<'py>(call: &Call<'_, 'py>, arguments: &mut Arguments<'py>) -> Option<Options> {
+pub fn settled_options<'py>(call: &Call<'_, 'py>, arguments: &mut Arguments<'py>) -> Option<Options> {
     arguments.options(call).filter(|_| !call.state.is_retired())
 }
 
@@ -138,7 +138,7 @@ pub fn call<'py>(call: &Call<'_, 'py>) -> Served<'py> {
 }
 
 fn result_of<'py>(py: Python<'py>, rows: Rows, arguments: &Arguments<'py>, batched: bool) -> PyResult<Object<'py>> {
-    batch_encoding(data_of(py, &rows, arguments, batched)?, rows, arguments.tensors.as_ref())
+    batch_encoding(data_of(py, &rows, arguments, batched)?, Some(rows), arguments.tensors.as_ref())
 }
 
 fn data_of<'py>(py: Python<'py>, rows: &Rows, arguments: &Arguments, batched: bool) -> PyResult<Bound<'py, PyDict>> {
@@ -177,17 +177,22 @@ fn data_of<'py>(py: Python<'py>, rows: &Rows, arguments: &Arguments, batched: bo
 }
 
 /// As `BatchEncoding(data, encodings)` makes it. That constructor costs as much as the rest of a short call.
-fn batch_encoding<'py>(data: Bound<'py, PyDict>, rows: Rows, tensors: Option<&Object<'py>>) -> PyResult<Object<'py>> {
+pub fn batch_encoding<'py>(
+    data: Bound<'py, PyDict>,
+    rows: Option<Rows>,
+    tensors: Option<&Object<'py>>,
+) -> PyResult<Object<'py>> {
     static NEW: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let (py, n_sequences) = (data.py(), rows.row(0).n_sequences());
-    let (types, new) = (
-        shim(py)?,
-        NEW.get_or_try_init(py, || py.get_type::<PyAny>().getattr("__new__").map(Bound::unbind))?.bind(py),
-    );
-    let (result, encodings) = (new.call1((&types.batch_encoding,))?, new.call1((&types.encodings,))?);
-    encodings.setattr(intern!(py, "rows"), rows)?;
+    let (py, n_sequences) = (data.py(), rows.as_ref().map(|rows| rows.row(0).n_sequences()));
+    let (types, new) =
+        (shim(py)?, NEW.get_or_try_init(py, || py.get_type::<PyAny>().getattr("__new__").map(Bound::unbind))?.bind(py));
+    let encodings = rows.map(|rows| {
+        let encodings = new.call1((&types.encodings,))?;
+        encodings.setattr(intern!(py, "rows"), rows).map(|()| encodings)
+    });
+    let result = new.call1((&types.batch_encoding,))?;
     result.setattr(intern!(py, "data"), data)?;
-    result.setattr(intern!(py, "_encodings"), encodings)?;
+    result.setattr(intern!(py, "_encodings"), encodings.transpose()?)?;
     result.setattr(intern!(py, "_n_sequences"), n_sequences)?;
     if let Some(tensors) = tensors {
         types.to_tensors.call1(py, (&result, tensors))?;

@@ -60,14 +60,19 @@ impl<'py> Call<'_, 'py> {
 
     fn ids_of(&self, tokens: &Object<'py>) -> Option<Object<'py>> {
         let tokens = self.checked(inputs::elements(tokens))?.filter(|_| inputs::is_list(tokens))?;
+        let (py, engine) = (self.py(), self.engine());
+        // With no Python object made between them, the look-ups overlap their waits for memory.
+        let spelled = tokens.iter().map(word).collect::<Option<Vec<_>>>()?;
+        let ids = Vec::from_iter(spelled.iter().map(|token| engine.snapshot.lexicon.id(token)));
         let mut declined = false;
-        let ids = outputs::list(self.py(), tokens.iter(), |token| {
-            Ok(self.id_of(token).unwrap_or_else(|| {
+        let list = outputs::list(py, tokens.iter().zip(ids), |(token, id)| match id {
+            Some(id) => engine.ints.get(py, id),
+            None => Ok(self.id_of(token).unwrap_or_else(|| {
                 declined = true;
                 token.clone()
-            }))
+            })),
         });
-        self.checked(ids).filter(|_| !declined).map(Bound::into_any)
+        self.checked(list).filter(|_| !declined).map(Bound::into_any)
     }
 
     fn all_special_tokens(&self) -> Option<Object<'py>> {
@@ -121,7 +126,8 @@ pub fn getattr<'py>(call: &Call<'_, 'py>) -> Served<'py> {
         }
         let extra = call.attribute(intern!(call.py(), "_extra_special_tokens"))?.try_iter().ok()?;
         let tokens =
-            PyList::new(call.py(), call.checked(extra.map(|token| token?.str()).collect::<PyResult<Vec<_>>>())?).ok()?;
+            PyList::new(call.py(), call.checked(extra.map(|token| token?.str()).collect::<PyResult<Vec<_>>>())?)
+                .ok()?;
         if as_id { call.ids_of(&tokens) } else { Some(tokens.into_any()) }
     };
     call.settled(read())

@@ -5,6 +5,7 @@ mod column;
 mod decode;
 mod encode;
 mod look_up;
+mod pad;
 
 use std::cell::Cell;
 
@@ -35,6 +36,7 @@ pub static NATIVES: &[Native] = &[
     native("__call__", Scope::Everything, encode::call),
     native("tokenize", Scope::Everything, encode::tokenize),
     native("num_special_tokens_to_add", Scope::Everything, look_up::num_special_tokens_to_add),
+    native("pad", Scope::Vocabulary, pad::pad),
     native("decode", Scope::Decoding, decode::decode),
     native("batch_decode", Scope::Decoding, decode::batch_decode),
     native("convert_tokens_to_string", Scope::Decoding, look_up::tokens_to_string),
