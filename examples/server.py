@@ -24,8 +24,9 @@ class Counters(Collector):
 
     def collect(self) -> Iterator[Metric]:
         info = tokpool.info(shared)
-        for name in ("texts_encoded", "tokens_encoded", "tokens_decoded"):
-            yield CounterMetricFamily(f"tokpool_{name}", name.replace("_", " "), info.get(name, 0))
+        yield CounterMetricFamily("tokpool_texts_encoded", "texts encoded", info.get("texts_encoded", 0))
+        yield CounterMetricFamily("tokpool_tokens_encoded", "tokens encoded", info.get("tokens_encoded", 0))
+        yield CounterMetricFamily("tokpool_tokens_decoded", "tokens decoded", info.get("tokens_decoded", 0))
         slow = CounterMetricFamily("tokpool_slow_calls", "calls that ran transformers' own code", labels=["why"])
         for why, count in info.get("slow_calls", {}).items():
             slow.add_metric([why], count)

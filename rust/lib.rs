@@ -30,6 +30,9 @@ pub mod text;
 
 mod bytes;
 pub mod config;
+#[cfg(feature = "python")]
+mod freshness;
 pub mod memory;
+mod sync;
 
 pub mod error;

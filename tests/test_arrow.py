@@ -59,10 +59,12 @@ def test_random_columns(name, rows, options):
 def test_a_column_is_encoded_natively_and_in_pieces():
     reference, tok = zoo.pair("qwen")
     rows = [zoo.TEXT[n:] for n in range(40)]
-    with mock.patch.object(_arrow, "_PIECE_BYTES", 500), mock.patch.object(type(tok), "__call__") as call:
+    with mock.patch.object(_arrow, "_PIECE_BYTES", 500):
         ids = tok.encode_arrow(rows)["input_ids"]
-    assert (ids.to_pylist(), ids.num_chunks > 3, call.called) == (expected(reference, rows), True, False)
-    assert is_native(lambda: tok.encode_arrow(rows))
+    assert (ids.to_pylist(), ids.num_chunks > 3) == (expected(reference, rows), True)
+    with mock.patch.object(pa, "array", wraps=pa.array) as from_objects:
+        assert is_native(lambda: tok.encode_arrow(pa.chunked_array([rows])))
+    assert not from_objects.called
 
 
 def test_a_corpus_gets_a_larger_cache_and_the_same_ids():

@@ -1,6 +1,7 @@
 """The files that `tokpool check` reads."""
 
 import csv
+import gzip
 import io
 import json
 
@@ -65,6 +66,26 @@ def test_a_request_is_kept_whole(read):
     ]
 
 
+def test_an_odd_record_is_counted_and_passed_over(tmp_path):
+    odd = [{"messages": []}, {"input": [1, 2]}, {"input": [{"type": "function_call_output", "output": "2"}]}]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, [*odd, {"text": "a"}])))
+    found = files.read(tmp_path / "a.jsonl")
+    assert (found.prompts, len(found.odd), "line 1" in found.odd[0]) == (["a"], 3, True)
+
+
+def test_a_tool_calls_arguments_are_parsed_as_servers_do(read):
+    call = {"type": "function", "function": {"name": "find", "arguments": '{"key": 1}'}}
+    [chat] = read("a.jsonl", json.dumps({"messages": [*MESSAGES, {"role": "assistant", "tool_calls": [call]}]}))
+    assert chat.messages[1]["tool_calls"][0]["function"]["arguments"] == {"key": 1}
+
+
+def test_gzip_and_parquet_are_read(read):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    pq.write_table(pa.table({"text": LINES}), sink := pa.BufferOutputStream())
+    assert read("a.parquet", sink.getvalue().to_pybytes()) == LINES
+    assert read("a.jsonl.gz", gzip.compress("\n".join(JSONL).encode())) == [*LINES[:2], CHAT]
+
+
 def test_a_field_picks_the_key(read):
     assert read("a.jsonl", '{"text": "a", "question": "b"}\n{"body": {"question": "c"}}', "question") == ["b", "c"]
     assert read("a.txt", '{"body": "a"}', "body") == ["a"]
@@ -103,7 +124,7 @@ def test_other_tables(read):
         ("a.jsonl", b'{"text": "a"}\n\n{"text": "b",}', "line 3: not JSON"),
         ("a.jsonl", b'{"text": "a"\n{"text": "b"}', "line 1: not JSON"),
         ("a.jsonl", b'{"text": "a"}\n{"body": "b"}', 'line 2: expected an object with "text".*--field.* body'),
-        ("a.json", b'[{"text": "a"},\n{"text": 5}]', 'item 2: "text" must be a string, not int'),
+        ("a.json", b'[{"text": 5}]', 'item 1: "text" must be a string, not int'),
         ("a.jsonl", b'{"messages": ["hi"]}', 'line 1: "messages" must be a list of objects'),
         ("a.jsonl", b'{"text": "\\ud83e"}', "line 1: .* surrogate"),
         ("a.jsonl", b'{"text": "a"}\r\n{"text": "caf\xe9"}', "line 2: byte 0xE9 is not valid UTF-8"),

@@ -1,6 +1,7 @@
 """What a type checker makes of a user's program, and of the manual's examples."""
 
 import os
+import re
 import textwrap
 
 import pytest
@@ -61,8 +62,13 @@ SETTINGS = f"""
 """
 
 
+def untyped(program):
+    """What an example imports from the parts of transformers that are not followed."""
+    return re.sub(r"(?m)^from transformers import .*$", r"\g<0>  # type: ignore", program)
+
+
 def test_mypy_finds_the_mistakes_in_a_users_script_and_none_in_the_manual(tmp_path):
-    programs = {"user.py": USER_SCRIPT} | {f"page_{page.stem}.py": examples(page) for page in PAGES}
+    programs = {"user.py": USER_SCRIPT} | {f"page_{page.stem}.py": untyped(examples(page)) for page in PAGES}
     for name, text in (programs | {"mypy.ini": textwrap.dedent(SETTINGS)}).items():
         (tmp_path / name).write_text(text, "utf-8")
     report = api.run(["--config-file", str(tmp_path / "mypy.ini"), *(str(tmp_path / name) for name in programs)])[0]

@@ -16,7 +16,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -105,9 +105,11 @@ def write(record: dict[str, Any]) -> None:
     RECORD.write_text(f'{{"releases": {lines(record["releases"])},\n"groups": {{\n{groups}\n}}}}\n')
 
 
-def qualify_installed() -> bool:
+def qualify_installed(groups: Sequence[str]) -> bool:
     release, outcomes = importlib.metadata.version("transformers"), {}
     for group, found in fingerprints().items():
+        if group not in groups:
+            continue
         record = json.loads(RECORD.read_text())
         candidate = with_group(record, release, group, found)
         if candidate["groups"] == record["groups"]:
@@ -143,13 +145,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("releases", nargs="*", type=Version)
     parser.add_argument("--cache", type=Path, default=ROOT / "target/releases", help="where releases are kept")
+    parser.add_argument("--groups", default=",".join(GROUPS), help="which to compare (default: %(default)s)")
     args = parser.parse_args()
     if not args.releases:
-        return int(not qualify_installed())
+        return int(not qualify_installed(args.groups.split(",")))
     failed = False
     for release in args.releases:
         path = os.pathsep.join(filter(None, [str(fetched(str(release), args.cache)), os.environ.get("PYTHONPATH")]))
-        failed |= subprocess.run([sys.executable, __file__], env=os.environ | {"PYTHONPATH": path}).returncode != 0
+        command = [sys.executable, __file__, "--groups", args.groups]
+        failed |= subprocess.run(command, env=os.environ | {"PYTHONPATH": path}).returncode != 0
     return int(failed)
 
 

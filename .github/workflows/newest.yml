@@ -1,4 +1,4 @@
-# transformers has a release about every week. This shows when the bound in pyproject.toml can be raised.
+# transformers has a release about every week. This compares tokpool with the newest, and offers the new record.
 name: newest transformers
 
 on:
@@ -17,9 +17,13 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
-      - run: python -m pip install ".[test]"
-      # pip warns that this is past the bound, and installs it.
+      - run: python -m pip install -e ".[test]"
       - run: python -m pip install --upgrade --upgrade-strategy eager transformers jinja2
-      - run: python -m pytest
-      - name: The bound admits the newest release
-        run: python -m pip check
+      - run: python tools/qualify.py
+      - if: always()
+        uses: actions/upload-artifact@v6
+        with:
+          name: record
+          path: python/tokpool/_known/record.json
+      - if: always()
+        run: python -m pytest

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tokpool import _load, _native
+from tokpool import _native
+from tokpool._chat.encoded import encode_chat
+from tokpool._classes import is_pooled
 from tokpool._errors import prefix
-from tokpool._extras import Extras
 
 try:
     import pyarrow as pa
@@ -111,9 +112,7 @@ def _encode_texts(tokenizer: Any, texts: Any, options: dict[str, Any], name: Nam
         encoded = _encode_texts(tokenizer, texts.drop_null(), options, lambda row: name(rows[row]))
         return encoded.take(pa.array(np.cumsum(present) - 1, mask=~present))
     data = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
-    if _load.is_pooled(tokenizer) and (
-        buffers := _native.encode_column(tokenizer, data, _offsets(texts), options, name)
-    ):
+    if is_pooled(tokenizer) and (buffers := _native.encode_column(tokenizer, data, _offsets(texts), options, name)):
         return pa.ListArray.from_arrays(buffers[1], buffers[0])
     strings = []
     for row, text in enumerate(texts.view(pa.large_binary()).to_pylist()):
@@ -155,7 +154,7 @@ def chat_table(tokenizer: Any, chats: Sequence[tuple[Any, dict[str, Any]]], name
             masks.append(None)
             continue
         try:
-            encoded = Extras.encode_chat(tokenizer, messages, **options)
+            encoded = encode_chat(tokenizer, messages, options)
             mask = np.zeros(len(encoded.ids), np.int8)
             for start, end in encoded.replies:
                 mask[start:end] = 1

@@ -107,9 +107,8 @@ class AsyncTokenizer:
 
     async def encode_chat(self, messages: Chat, *, max_tokens: int | None = None, **kwargs: Any) -> EncodedChat:
         kwargs["max_tokens"] = max_tokens
-        return await self._run(
-            self._tokenizer.encode_chat, self._encodes_briefly((messages,), kwargs), (messages,), kwargs
-        )
+        encode: Callable[..., EncodedChat] = self._tokenizer.encode_chat
+        return await self._run(encode, self._encodes_briefly((messages,), kwargs), (messages,), kwargs)
 
     async def truncate_text(self, text: str, max_tokens: int, side: Literal["right", "left"] = "right") -> str:
         args, cut = (text, max_tokens, side), self._tokenizer.truncate_text

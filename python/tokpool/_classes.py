@@ -21,6 +21,11 @@ class OnInstances:
         return MethodType(self._function, instance)
 
 
+def is_pooled(tokenizer: object) -> bool:
+    """Whether it is tokpool's, and not of the kind that runs on tiktoken."""
+    return hasattr(type(tokenizer), "_tokpool_dispatchers")
+
+
 def deep_or_same(value: Any, memo: dict[int, Any]) -> Any:
     try:
         return copy.deepcopy(value, memo)

@@ -1,10 +1,19 @@
 """The search behind `truncate_text`. Places count characters from the end of the text that is kept."""
 
+import operator
 from typing import Any
 
 # What a cut does to the tokens beside it reaches far less than this many tokens back.
 _MARGIN = 64
 _ATTEMPTS = 6
+
+
+def checked_budget(max_tokens: Any) -> int:
+    if not hasattr(max_tokens, "__index__"):
+        raise TypeError(f"max_tokens must be an int, not {type(max_tokens).__name__}")
+    if (budget := operator.index(max_tokens)) < 0:
+        raise ValueError(f"max_tokens must be 0 or more, not {budget}")
+    return budget
 
 
 class Cutter:
@@ -53,5 +62,6 @@ class Cutter:
         return len(self._ids(self._part(start, end)))
 
     def _ids(self, text: str, **truncation: Any) -> list[int]:
-        plain = {"add_special_tokens": False, "return_attention_mask": False, "return_token_type_ids": False}
-        return self._tokenizer(text, verbose=False, **plain, **truncation)["input_ids"]  # type: ignore[no-any-return]
+        options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
+        ids: list[int] = self._tokenizer(text, **options, **truncation)["input_ids"]
+        return ids

@@ -1,6 +1,5 @@
 """The methods that tokpool adds. They come last in a tokenizer's bases, so the model's own class wins a name."""
 
-import operator
 import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
@@ -40,7 +39,7 @@ class Extras:
 
         With `max_tokens`, the oldest turns are dropped until it fits. Leading system messages stay.
         """
-        return encoded.encode_chat(self, messages, None if max_tokens is None else _checked_budget(max_tokens), kwargs)
+        return encoded.encode_chat(self, messages, kwargs | {"max_tokens": max_tokens})
 
     def encode_arrow(self: Any, column: Any, **options: Any) -> "pyarrow.Table":
         """A table with `input_ids` for a column of texts, and for one of chats, with `assistant_masks` too."""
@@ -52,7 +51,7 @@ class Extras:
         """The start of `text`, or with "left" its end, that encodes to at most `max_tokens` without special tokens."""
         if not isinstance(text, str):
             raise TypeError(f"text must be a str, not {type(text).__name__}")
-        max_tokens = _checked_budget(max_tokens)
+        max_tokens = _cutting.checked_budget(max_tokens)
         if side not in ("right", "left"):
             raise ValueError(f"side must be 'right' or 'left', not {side!r}")
         return _cutting.Cutter(self, text, side).longest(max_tokens)
@@ -78,14 +77,6 @@ class Extras:
         elif reading.decode_patch:
             found = [_patched(self, *each) for each in zip(ids, found, strict=True)]
         return found[0] if single else found
-
-
-def _checked_budget(max_tokens: Any) -> int:
-    if not hasattr(max_tokens, "__index__"):
-        raise TypeError(f"max_tokens must be an int, not {type(max_tokens).__name__}")
-    if (budget := operator.index(max_tokens)) < 0:
-        raise ValueError(f"max_tokens must be 0 or more, not {budget}")
-    return budget
 
 
 def _patched(tokenizer: Any, id: int, own: bytes) -> bytes:

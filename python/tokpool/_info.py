@@ -15,18 +15,15 @@ def describe(tokenizer: Any) -> dict[str, Any]:
     found: dict[str, Any] = published.engine.info()
     if fault := published.reading.engine_fault:
         found |= {"path": "python", "reason": fault}
-    return (
-        found
-        | published.shared.counts.totals()
-        | {
-            "native_calls": published.reasons.keys().isdisjoint(("__call__", "encode")),
-            "native_decoding": published.engine.has_decoding_table and "batch_decode" not in published.reasons,
-            "native_templates": not _why_jinja_renders(tokenizer),
-            "chat_cache_capacity": found["chat_cache_capacity"] if _native.settings()["chat_cache"] else 0,
-            "slow_calls": published.shared.counts.slow_calls(),
-            "batch_threads": _native.batch_threads(),
-        }
-    )
+    found |= published.shared.counts.totals()
+    return found | {
+        "native_calls": published.reasons.keys().isdisjoint(("__call__", "encode")),
+        "native_decoding": published.engine.has_decoding_table and "batch_decode" not in published.reasons,
+        "native_templates": not _why_jinja_renders(tokenizer),
+        "chat_cache_capacity": found["chat_cache_capacity"] if _native.settings()["chat_cache"] else 0,
+        "slow_calls": published.shared.counts.slow_calls(),
+        "batch_threads": _native.batch_threads(),
+    }
 
 
 def not_native(tokenizer: Any) -> list[str]:
@@ -42,8 +39,8 @@ def not_native(tokenizer: Any) -> list[str]:
         return found
     if reason := published.survey.for_chats().reasons.get("apply_chat_template"):
         found.append(f"transformers' own code prepares chats: {reason}")
-    if reason := _why_jinja_renders(tokenizer):
-        found.append(f"Jinja2 renders chats: {reason}")
+    if why := _why_jinja_renders(tokenizer):
+        found.append(f"Jinja2 renders chats: {why}")
     return found
 
 

@@ -7,6 +7,7 @@ import os
 import warnings
 from typing import Any, TypeVar, cast
 
+from tokpool._classes import is_pooled
 from tokpool._errors import is_panic, prefix, reraise
 from tokpool._types import Info, Tokenizer
 
@@ -68,11 +69,6 @@ def has_backend(tokenizer: object) -> bool:
     if isinstance(tokenizer, Tokenizer):
         return is_pooled(tokenizer)
     return _backend_of(tokenizer) is not None and not lack(tokenizer)
-
-
-def is_pooled(tokenizer: object) -> bool:
-    """Whether it is tokpool's, and not of the kind that runs on tiktoken."""
-    return hasattr(type(tokenizer), "_tokpool_dispatchers")
 
 
 def lack(tokenizer: object) -> str:

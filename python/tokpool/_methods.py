@@ -83,11 +83,9 @@ def _property(dispatcher: Dispatcher, inherited: property) -> property:
 def in_own_module(cls: Any) -> type:
     """A subclass of a generated class that names the model's module as its own. Pickle cannot find it by name."""
     metaclass: Any = type(cls)
-    return metaclass(
-        cls.__name__,
-        (cls,),
-        {"__module__": cls._tokpool_original.__module__, "_tokpool_original": cls._tokpool_original},
-    )  # type: ignore[no-any-return]
+    namespace = {"__module__": cls._tokpool_original.__module__, "_tokpool_original": cls._tokpool_original}
+    subclass: type = metaclass(cls.__name__, (cls,), namespace)
+    return subclass
 
 
 def _saving(save: Callable[..., Any], view: Any, /, *args: Any, **kwargs: Any) -> Any:

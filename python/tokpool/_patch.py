@@ -55,7 +55,7 @@ def _base_class() -> Any:
 
 def _on_subclass(cls: type, /, **kwargs: Any) -> None:
     """transformers defines each kind of tokenizer only when it is first used."""
-    super(_base_class(), cls).__init_subclass__(**kwargs)  # type: ignore[misc]
+    super(_base_class(), cls).__init_subclass__(**kwargs)
     if _base_class() in cls.__bases__:
         _Loader.install(cls)
 

@@ -40,7 +40,7 @@ class Pooled(_native.Handle):
         # transformers builds the backend differently for a subclass.
         return cls._tokpool_original.convert_to_native_format(*args, **kwargs)
 
-    @property  # type: ignore[misc]
+    @property
     def __class__(self) -> Any:
         return type(self)
 
@@ -50,7 +50,7 @@ class Pooled(_native.Handle):
         _CLASS.__set__(self, pooled_class(cls) if is_plain else cls)
 
     @property
-    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+    def __dict__(self) -> dict[str, Any]:
         """It holds the backend, so this hands that out."""
         attributes = attributes_of(self)  # counted as held before the version moves
         if not _native.is_view(self) and not _native.is_writing(self) and (shared := _publishing.shared_of(self)):

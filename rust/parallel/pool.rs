@@ -4,10 +4,12 @@
 //! queue would make every call write its head.
 
 use std::cell::Cell;
-use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::sync::TryLockError;
+
+use crate::sync::{Mutex, MutexGuard};
 
 /// Calls beyond this many at once allocate their own buffers.
-const SLOTS: usize = 32;
+const SLOTS: usize = if cfg!(loom) { 2 } else { 32 };
 
 /// Two cache lines, since x86 prefetches them in pairs.
 #[repr(align(128))]
@@ -29,6 +31,7 @@ impl<T> Berth<T> {
                 // Work that failed may have left the value in any state.
                 let mut value = poisoned.into_inner();
                 *value = None;
+                #[cfg(not(loom))]
                 self.0.clear_poison();
                 Some(value)
             }
@@ -38,11 +41,12 @@ impl<T> Berth<T> {
 
 impl<T: Reusable> Default for Pool<T> {
     fn default() -> Self {
-        Self::new()
+        Self(std::array::from_fn(|_| Berth(Mutex::new(None))))
     }
 }
 
 impl<T: Reusable> Pool<T> {
+    #[cfg(not(loom))]
     pub const fn new() -> Self {
         Self([const { Berth(Mutex::new(None)) }; SLOTS])
     }
@@ -71,7 +75,7 @@ impl<T: Reusable> Drop for Lent<'_, T> {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests {
     use std::sync::Barrier;
 

@@ -40,7 +40,7 @@ impl Counts {
     fn own_tally(&self) -> &Tally {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static INDEX: usize = THREADS.fetch_add(1, Relaxed));
-        &self.tallies[if TALLIES > 1 { INDEX.with(|index| index % TALLIES) } else { 0 }]
+        &self.tallies[if TALLIES > 1 { INDEX.with(|index| index % self.tallies.len()) } else { 0 }]
     }
 }
 

@@ -24,7 +24,7 @@ const LEAST: usize = 1 << 15;
 /// CPython has one object for each value below this, and programs may compare them with `is`.
 const SMALL: usize = 257;
 
-/// The builds whose reference counts `immortalize` knows. Elsewhere every int is made as needed.
+/// The builds whose reference counts `immortalize` knows. Others take ordinary ints from a table.
 const KNOWN: bool = cfg!(all(
     target_pointer_width = "64",
     target_endian = "little",
@@ -41,6 +41,8 @@ pub struct Ints {
     filled: usize,
     /// Of CPython's own array of them, from 0 on.
     small: usize,
+    /// In the array's place, where there is a GIL. Without one, threads would fight over the counts.
+    table: &'static [Py<PyInt>],
 }
 
 impl Ints {
@@ -51,6 +53,7 @@ impl Ints {
             address: Box::leak(Box::<[Cell]>::new_uninit_slice(MOST)).as_mut_ptr().expose_provenance(),
             filled: 0,
             small: PyInt::new(py, 0).as_ptr().expose_provenance(),
+            table: &[],
         });
         // SAFETY: `object` and `int` are static types, and these fields never change.
         let [object, header, digit] = unsafe {
@@ -75,6 +78,10 @@ impl Ints {
             }
             ints.filled += 1;
         }
+        if !KNOWN && cfg!(not(Py_GIL_DISABLED)) && ints.table.len() < count.clamp(LEAST, MOST) {
+            let values = 0..count.clamp(LEAST, MOST).next_power_of_two();
+            ints.table = Vec::from_iter(values.map(|value| PyInt::new(py, value).unbind())).leak();
+        }
         *ints
     }
 
@@ -86,6 +93,9 @@ impl Ints {
 
     #[inline(always)]
     pub fn get<'py>(self, py: Python<'py>, value: u32) -> PyResult<Bound<'py, PyAny>> {
+        if !KNOWN && let Some(int) = self.table.get(value as usize) {
+            return Ok(int.bind(py).clone().into_any());
+        }
         // SAFETY: a filled cell is an immortal int, which needs no reference of our own. The function returns a
         // new reference, or null with an exception set.
         unsafe {

@@ -1,7 +1,5 @@
 //! What calls read, and the checks that tell a call whether it is still current. `_state.py` describes them.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFrozenSet};
 use pyo3::{PyTraverseError, PyVisit, intern};
@@ -11,23 +9,20 @@ use super::calls::NATIVES;
 use super::counts::Counts;
 use super::engine::Engine;
 use super::shim::shim;
+use crate::freshness::{Counter, Freshness};
 
-/// Of a backend. It moves whenever someone may have edited that, or may be about to. Calls only read it.
 #[pyclass(frozen, module = "tokpool._native")]
-pub struct Version(AtomicU64);
-
-/// No version is this one.
-const UNVERIFIED: u64 = 0;
+pub struct Version(Counter);
 
 #[pymethods]
 impl Version {
     #[new]
     fn new() -> Self {
-        Self(AtomicU64::new(UNVERIFIED + 1))
+        Self(Counter::default())
     }
 
     pub fn advance(&self) {
-        self.0.fetch_add(1, SeqCst);
+        self.0.advance();
     }
 }
 
@@ -119,33 +114,29 @@ pub struct State {
     pub role: Role,
     /// The number of attributes.
     size: usize,
-    /// Set before a writer touches the attributes, or a view's call touches its backend.
-    retired: AtomicBool,
-    /// The version at which it was found to match a backend that nobody else held.
-    verified: AtomicU64,
+    freshness: Freshness,
 }
 
 impl State {
     pub fn new(published: Py<Published>, attributes: Bound<PyDict>, role: Role) -> Self {
         let (size, attributes) = (attributes.len(), attributes.unbind());
-        Self { published, size, attributes, role, retired: false.into(), verified: UNVERIFIED.into() }
+        Self { published, size, attributes, role, freshness: Freshness::default() }
     }
 
     /// What other threads read while this one's tokenizer is written.
     pub fn before_write(&self, py: Python) -> PyResult<Self> {
         let copy =
             Self::new(self.published.clone_ref(py), copy_attributes(self.attributes.bind(py))?, Role::BeforeWrite);
-        Ok(Self { verified: self.verified.load(SeqCst).into(), ..copy })
+        Ok(Self { freshness: self.freshness.renewed(), ..copy })
     }
 
     pub fn retire(&self) {
-        self.retired.store(true, SeqCst);
+        self.freshness.retire();
     }
 
-    /// What was read of the attributes before this gave false belongs to the snapshot.
     #[inline]
     pub fn is_retired(&self) -> bool {
-        self.retired.load(SeqCst)
+        self.freshness.is_retired()
     }
 
     #[inline]
@@ -157,24 +148,18 @@ impl State {
         {
             return Ok(false);
         }
-        let version = published.version.get().0.load(SeqCst);
-        match self.role {
-            _ if version == self.verified.load(SeqCst) => Ok(true),
-            Role::View => Ok(true),
-            // Whoever holds the backend must see its own edit, which this state may lack.
-            Role::BeforeWrite => Ok(false),
-            Role::Live => self.compare(tokenizer, scope, version),
-        }
+        self.freshness.matches(&published.version.get().0, || self.compare(tokenizer, scope))
     }
 
     #[cold]
-    fn compare(&self, tokenizer: &Bound<PyAny>, scope: Scope, version: u64) -> PyResult<bool> {
+    fn compare(&self, tokenizer: &Bound<PyAny>, scope: Scope) -> PyResult<(bool, bool)> {
         let py = tokenizer.py();
-        let (matches, settled) = shim(py)?.compare.call1(py, (tokenizer, &self.published, scope as u8))?.extract(py)?;
-        if matches && settled {
-            self.verified.fetch_max(version, SeqCst);
+        match self.role {
+            Role::View => Ok((true, false)),
+            // Whoever holds the backend must see its own edit, which this state may lack.
+            Role::BeforeWrite => Ok((false, false)),
+            Role::Live => shim(py)?.compare.call1(py, (tokenizer, &self.published, scope as u8))?.extract(py),
         }
-        Ok(matches)
     }
 }
 

@@ -7,9 +7,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tokpool import _load, _native
+from tokpool import _native
 from tokpool._chat import replies, sanitizing, template
 from tokpool._chat.replies import Span, field
+from tokpool._classes import is_pooled
+from tokpool._cutting import checked_budget
 from tokpool._types import EncodedChat
 
 _NOT_FOR_RENDERING = (
@@ -19,7 +21,9 @@ _NOT_FOR_RENDERING = (
 _LEADING = ("system", "developer")
 
 
-def encode_chat(tokenizer: Any, messages: Any, max_tokens: int | None, options: dict[str, Any]) -> EncodedChat:
+def encode_chat(tokenizer: Any, messages: Any, options: dict[str, Any]) -> EncodedChat:
+    options = dict(options)
+    max_tokens = options.pop("max_tokens", None)
     if refused := [name for name in _NOT_FOR_RENDERING if name in options]:
         raise TypeError(f"encode_chat() takes no {refused[0]!r}; use max_tokens, or apply_chat_template")
     if isinstance(messages, str | bytes | dict) or not (
@@ -31,7 +35,9 @@ def encode_chat(tokenizer: Any, messages: Any, max_tokens: int | None, options: 
     if isinstance(messages[0], list | tuple):
         raise TypeError("encode_chat() takes one conversation, and messages holds several")
     encode = functools.partial(_encode, tokenizer, options)
-    return encode(list(messages)) if max_tokens is None else _longest_within(encode, messages, max_tokens)
+    return (
+        encode(list(messages)) if max_tokens is None else _longest_within(encode, messages, checked_budget(max_tokens))
+    )
 
 
 def _longest_within(encode: Callable[[list[Any]], EncodedChat], messages: Any, max_tokens: int) -> EncodedChat:
@@ -111,7 +117,7 @@ def _in_tokens(tokenizer: Any, text: str, ids: list[int], spans: list[Span]) -> 
     marks = sorted(
         match.start() for marker in sanitizing.markers() if marker in text for match in re.finditer(marker, text)
     )
-    if _load.is_pooled(tokenizer) and (found := _by_engine(tokenizer, text, ids, spans, marks)) is not None:
+    if is_pooled(tokenizer) and (found := _by_engine(tokenizer, text, ids, spans, marks)) is not None:
         return found
 
     def encode(text: str) -> Any:
@@ -134,7 +140,7 @@ def _by_engine(tokenizer: Any, text: str, ids: list[int], spans: list[Span], mar
         moved = [
             (start - bisect.bisect_left(marks, start), end - bisect.bisect_left(marks, end)) for start, end in spans
         ]
-        return engine.token_spans(bare, ids, moved)  # type: ignore[no-any-return]
+        return engine.token_spans(bare, ids, moved)
     whole = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
     return list(_by_offsets(text, whole["offset_mapping"], spans)) if whole["input_ids"] == ids else None
 

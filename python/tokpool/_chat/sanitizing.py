@@ -41,7 +41,7 @@ class Sanitizer:
             if len(kept) >= _MOST:
                 kept.clear()
             found = kept[key] = cls(tokenizer, source)
-        return found  # type: ignore[no-any-return]
+        return found
 
     def mark(self, value: Any) -> Any:
         if self._controls.are_absent(value):

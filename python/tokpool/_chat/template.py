@@ -66,7 +66,7 @@ class Template:
         self._module = jinja.compiler().owner
 
         # A program may replace these in transformers' environment at any time.
-        graph, entries = Graph(object, ()), []
+        graph, entries = Graph(object, ()), list[Any]()
         self.unknown: list[str] = []
         for kind, names in lowering.reachable_names(tree, environment).items():
             table = getattr(environment, kind)

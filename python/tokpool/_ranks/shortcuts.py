@@ -106,7 +106,7 @@ class Direct:
         return [_Run(self._tokpool_tokenizer.encode(text))]
 
     def convert_tokens_to_ids(self, tokens: Any) -> list[int]:
-        ids, convert = [], self._tokpool_tokenizer._convert_token_to_id_with_added_voc
+        ids, convert = list[int](), self._tokpool_tokenizer._convert_token_to_id_with_added_voc
         for token in tokens:
             ids += token.ids if type(token) is _Run else [convert(token)]
         return ids

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NoReturn, SupportsIndex
 
 from tokpool import _native, _types
@@ -68,12 +68,16 @@ class RankedExtras(Extras):
 
 def adopt(plain: Any) -> Any:
     """Takes over a plain tokenizer that nobody else holds. Pickles name this function."""
-    return _fill(_native.Handle.__new__(_class_for(type(plain))), vars(plain))
+    return _fill(_blank(type(plain)), vars(plain))
 
 
 def copy_of(plain: Any) -> Any:
-    new = _native.Handle.__new__(_class_for(type(plain)))
+    new = _blank(type(plain))
     return _fill(new, _copied_attributes(plain, {id(plain): new}))
+
+
+def _blank(original: Any) -> Any:
+    return _native.Handle.__new__(_class_for(original))
 
 
 def serve(holder: Any) -> tuple[list[Any], str]:
@@ -86,7 +90,7 @@ def serve(holder: Any) -> tuple[list[Any], str]:
     return [path[-1] for path in paths], max(reasons, default="")
 
 
-def _fill(tokenizer: Any, attributes: dict[str, Any]) -> Any:
+def _fill(tokenizer: Any, attributes: Mapping[str, Any]) -> Any:
     vars(tokenizer).update(attributes)
     encodings, reason = serve(tokenizer)
     for slot, value in {"encodings": encodings, "reason": reason, "tables": None}.items():

@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from tokpool import _load
+from tokpool._classes import is_pooled
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def _after_loading(loaded: Any, *args: Any, **kwargs: Any) -> Any:
     elif not (lack := _load.lack(loaded)):
         loaded = _load.take_over(loaded)
         # The ERNIE server looks for functions in the module of the tokenizer's class.
-        if _load.is_pooled(loaded):
+        if is_pooled(loaded):
             from tokpool._methods import in_own_module
 
             loaded.__class__ = in_own_module(type(loaded))

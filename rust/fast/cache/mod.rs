@@ -1,4 +1,5 @@
 //! What is remembered between calls: the ids of words, and of whole chat turns.
 
 pub mod chat;
+mod entry;
 pub mod word;

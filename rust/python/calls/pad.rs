@@ -1,5 +1,7 @@
 //! `pad` for a batch of lists of ints, which is what data collators give it.
 
+use std::mem::MaybeUninit;
+
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyInt, PyList, PyString};
@@ -138,7 +140,8 @@ impl Gaps {
                 return Ok(None);
             }
         }
-        outputs::array(py, &[rows.len(), self.width], |out| _ = out.write_copy_of_slice(&values)).map(Some)
+        let fill = |out: &mut [MaybeUninit<i64>]| out.iter_mut().zip(values).for_each(|(slot, id)| _ = slot.write(id));
+        outputs::array(py, &[rows.len(), self.width], fill).map(Some)
     }
 
     fn mask<'py>(&self, py: Python<'py>, as_array: bool) -> PyResult<Object<'py>> {
@@ -149,8 +152,8 @@ impl Gaps {
         }
         outputs::array::<i64>(py, &[self.lengths.len(), self.width], |out| {
             for (row, &len) in out.chunks_mut(self.width).zip(&self.lengths) {
-                row.fill(std::mem::MaybeUninit::new(0));
-                row[self.place(len)].fill(std::mem::MaybeUninit::new(1));
+                row.fill(MaybeUninit::new(0));
+                row[self.place(len)].fill(MaybeUninit::new(1));
             }
         })
     }
