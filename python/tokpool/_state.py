@@ -178,7 +178,12 @@ class Shared:
         # A write moves the version when it ends, so that other threads need not wait for it.
         if not any(map(_native.is_writing, self.tokenizers.values())):
             self.version.advance()
-        result, added = add_and_read(self.backend, method, *args, **kwargs)
+        reading, add = self._reading, getattr(Tokenizer, method)
+        # Any addition makes the backend work out again what normalized tokens match.
+        is_current = known == {} and not reading.has_old_patterns and reading.has_part(self.backend, "normalizer")
+        is_current = is_current and reading.model.is_in(self.backend)
+        has = reading.added if is_current else {}
+        result, added = add_and_read(self.backend, has, lambda backend: add(backend, *args, **kwargs))
         self._additions = None if known is None else known | added
         return result
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use once_cell::race::OnceBox;
 use tokenizers::{Encoding, PostProcessor, PostProcessorWrapper, Token, TruncationParams};
 
 use crate::error::{Error, Result, contain};
@@ -47,25 +48,28 @@ struct Layouts {
 pub struct Template {
     processor: Option<PostProcessorWrapper>,
     /// Indexed by whether there is a pair, then by whether special tokens are added.
-    layouts: [[Result<Layouts>; 2]; 2],
+    layouts: [[OnceBox<Result<Layouts>>; 2]; 2],
 }
 
 impl Template {
     pub fn new(processor: Option<PostProcessorWrapper>) -> Self {
-        let probe = |pair, add| probe(processor.as_ref(), pair, add).map_err(|error| error.at("post_processor"));
-        Self { layouts: [false, true].map(|pair| [false, true].map(|add| probe(pair, add))), processor }
+        Self { layouts: Default::default(), processor }
+    }
+
+    /// Each is probed when it is first needed, since some programs replace the processor before every call.
+    #[inline]
+    fn layouts(&self, pair: bool, add: bool) -> &Result<Layouts> {
+        let probe = || probe(self.processor.as_ref(), pair, add).map_err(|error| error.at("post_processor"));
+        self.layouts[usize::from(pair)][usize::from(add)].get_or_init(|| Box::new(probe()))
     }
 
     #[inline]
     pub fn layout(&self, pair: bool, add_special_tokens: bool) -> Result<&Layout> {
-        match &self.layouts[usize::from(pair)][usize::from(add_special_tokens)] {
-            Ok(layouts) => Ok(&layouts.kept),
-            Err(error) => Err(error.clone()),
-        }
+        self.layouts(pair, add_special_tokens).as_ref().map(|layouts| &layouts.kept).map_err(Clone::clone)
     }
 
     pub fn overflow_layout(&self, pair: bool, add_special_tokens: bool, which: usize) -> Option<&Layout> {
-        self.layouts[usize::from(pair)][usize::from(add_special_tokens)].as_ref().ok()?.overflow[which].as_ref()
+        self.layouts(pair, add_special_tokens).as_ref().ok()?.overflow[which].as_ref()
     }
 
     pub fn added(&self, pair: bool) -> usize {

@@ -1,6 +1,6 @@
 """Added tokens: read from a backend, and given to another with the same ids."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tokpool._backend.package import SHOWS_PATTERNS, AddedToken, Tokenizer, models
@@ -36,12 +36,22 @@ def read_all(backend: Tokenizer) -> dict[int, Added]:
     return {id: _read(backend, id, token) for id, token in sorted(backend.get_added_tokens_decoder().items())}
 
 
-def add_and_read(backend: Tokenizer, method: str, *args: Any, **kwargs: Any) -> tuple[Any, dict[int, Added]]:
-    """Calls `add_tokens` or `add_special_tokens`, and reads just those tokens, whatever the number of others."""
-    add, scratch = getattr(Tokenizer, method), Tokenizer(models.WordLevel({}, ""))
-    result = add(backend, *args, **kwargs)
-    add(scratch, *args, **kwargs)
-    tokens = {backend.token_to_id(token.content): token for token in scratch.get_added_tokens_decoder().values()}
+def add_and_read(
+    backend: Tokenizer, has: Mapping[int, Added], add: Callable[[Tokenizer], Any]
+) -> tuple[Any, dict[int, Added]]:
+    """Adds tokens, and reads just those, whatever the number of others. `has` are some that the backend has."""
+    add(scratch := Tokenizer(models.WordLevel({}, "")))
+    given = scratch.get_added_tokens_decoder().values()
+
+    def is_there(token: AddedToken) -> bool:
+        old = has.get(backend.token_to_id(token.content))
+        return old is not None and all(getattr(old, name) == getattr(token, name) for name in ("content", *_FLAGS))
+
+    # The backend would build its search for all added tokens anew, to no effect.
+    if given and all(map(is_there, given)) and add(scratch) == 0:
+        return 0, {}
+    result = add(backend)
+    tokens = {backend.token_to_id(token.content): token for token in given}
     return result, {id: _read(backend, id, token) for id, token in tokens.items()}
 
 
