@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import tokpool
 import zoo
-from same import assert_same, is_native, is_qualified, plain
+from same import assert_same, is_native, is_qualified, plain, qualifies
 from tokenizers import AddedToken, processors
+from transformers import PreTrainedTokenizerFast
 
 WINDOWS = {"truncation": "only_second", "max_length": 24, "stride": 4, "return_overflowing_tokens": True}
 IDS = [70, 71, 2, 72, 80, 90]
@@ -119,6 +120,20 @@ def test_results_are_the_callers_to_change():
         assert read(tok) == read(reference)
     next(iter(tok.added_tokens_decoder.values())).special = True
     assert tok.added_tokens_decoder == reference.added_tokens_decoder
+
+
+@qualifies("unbatching")
+@pytest.mark.parametrize("options", [{}, {"skip_special_tokens": True}, {"clean_up_tokenization_spaces": True, "x": 1}])
+def test_a_list_goes_straight_to_an_unknown_decode(options):
+    class Telling(PreTrainedTokenizerFast):
+        def _decode(self, *args, **kwargs):
+            return repr((args, sorted(kwargs.items()), kwargs["token_ids"] is ids))
+
+    ids, reference = list(range(40)), Telling(tokenizer_object=zoo.SHAPES["qwen"][1]())
+    tokenizers = reference, tokpool.wrap(reference)
+    for given in (ids, [ids, ids] * 9, [*ids, True], tuple(ids)):
+        assert_same(tokenizers, lambda t, given=given: t.decode(given, **options))
+    assert is_native(lambda: tokenizers[1].decode(ids, **options))
 
 
 def test_work_is_counted_exactly_under_threads():

@@ -73,6 +73,8 @@ def test_random_calls(tokenizers):
         kwargs["max_length"] = kwargs.get("max_length") or 24
         chat = [{"role": "user", "content": text + "?"}]
         assert_same(tokenizers, lambda t: (t.encode(text), t.tokenize(text), plain(t([text, other]))))
+        for bare in ({}, {"add_special_tokens": False, "truncation": False}, {"sanitize_control_tokens": False}):
+            assert_same_outcome(tokenizers, lambda t, bare=bare: t(text, **bare))
         assert_same(tokenizers, lambda t: t.apply_chat_template(chat))
         succeeded.append(assert_same_outcome(tokenizers, lambda t: repr(plain(t([text, other], **kwargs)))))
         assert_same_outcome(tokenizers, lambda t: t(text.split(), other.split(), is_split_into_words=True))
@@ -95,7 +97,7 @@ def test_the_engine_and_the_shortcuts_are_taken(tokenizers):
     assert tokpool.info(tok)["tokens_encoded"] - before >= 2 * count - 4
     if is_qualified("ranks") and (tok.__class__.__name__ == CLASS or core.paths(tok)[0][-2].__dict__.get("encode")):
         assert len(calls) < 200
-        assert not {"_split_whitespaces_or_nonwhitespaces", "cut_text", "_convert_token_to_id"} & set(calls)
+        assert not {"_split_whitespaces_or_nonwhitespaces", "cut_text", "prepare_for_model"} & set(calls)
     assert not isinstance(core.paths(reference)[0][-1]._core_bpe, core.Core)
 
 

@@ -26,7 +26,7 @@ from packaging.version import Version
 ROOT = Path(__file__).resolve().parent.parent
 RECORD = ROOT / "python/tokpool/_known/record.json"
 # A later group's tests rely on the earlier ones that passed.
-GROUPS = ("look-ups", "encoding", "padding", "decoding", "rendering", "chats", "ranks")
+GROUPS = ("look-ups", "encoding", "padding", "decoding", "unbatching", "rendering", "chats", "ranks")
 
 
 def fingerprints() -> dict[str, set[tuple[str, str]]]:
@@ -41,7 +41,7 @@ def fingerprints() -> dict[str, set[tuple[str, str]]]:
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()))
     graph = Graph(type(tokenizer), vars(tokenizer))
     found: dict[str, set[tuple[str, str]]] = {group: set() for group in GROUPS}
-    for claim in (*survey.NATIVE.values(), *survey.CHAT.values()):
+    for claim in (*survey.NATIVE.values(), *survey.IN_PYTHON.values()):
         reached = survey.walk(graph, survey.roots(claim), claim.leaves)
         found[claim.group] |= {(str(name), each.fingerprint) for name, each in reached}
     rendering = found[jinja.GROUP]
@@ -60,6 +60,7 @@ def of_ranked_classes() -> Iterator[tuple[str, str]]:
     import tiktoken
     from mistral_common.tokens.tokenizers.tekken import Tekkenizer
     from tokpool._ranks import shortcuts
+    from transformers import MistralCommonBackend
     from transformers.dynamic_module_utils import get_class_from_dynamic_module
     from transformers.tokenization_python import Trie
 
@@ -67,7 +68,8 @@ def of_ranked_classes() -> Iterator[tuple[str, str]]:
         ":", 1
     )
     remote = get_class_from_dynamic_module(f"{Path(file).stem}.{name}", Path(file).parent)
-    places = {remote: (*shortcuts.ROUND_TRIP, shortcuts.RUNS), Trie: shortcuts.TRIE}
+    places = {remote: (*shortcuts.ROUND_TRIP, *shortcuts.BARE_CALL, shortcuts.RUNS), Trie: shortcuts.TRIE}
+    places[MistralCommonBackend] = shortcuts.BARE_CALL
     for cls, names in (places | dict.fromkeys((Tekkenizer, tiktoken.Encoding), ("encode",))).items():
         yield from ((name, found) for name, found in shortcuts.Known(cls, names).fingerprints.items() if found)
 

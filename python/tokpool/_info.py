@@ -37,7 +37,7 @@ def not_native(tokenizer: Any) -> list[str]:
     found = [f"transformers' own code runs for {', '.join(names)}: {reason}" for reason, names in methods.items()]
     if tokenizer.chat_template is None:
         return found
-    if reason := published.survey.for_chats().reasons.get("apply_chat_template"):
+    if reason := published.survey.in_python().reasons.get("apply_chat_template"):
         found.append(f"transformers' own code prepares chats: {reason}")
     if why := _why_jinja_renders(tokenizer):
         found.append(f"Jinja2 renders chats: {why}")

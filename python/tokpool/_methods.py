@@ -17,7 +17,7 @@ from transformers import BatchEncoding
 from tokpool import _derived
 from tokpool._chat.apply import choosing_template
 from tokpool._classes import OnInstances
-from tokpool._native import Dispatcher, Route
+from tokpool._native import Dispatcher, Route, published
 
 _TABLE = (
     (Route.CALL, "__call__ encode _encode_plus tokenize _encode_without_added_tokens pad"),
@@ -108,7 +108,16 @@ def _accepting_empty_batch(encode_plus: Callable[..., Any], _view: Any, /, *args
         return BatchEncoding({key: [] for key in encode_plus(**sample)}, [], kwargs.get("return_tensors"))
 
 
+def _decoding_a_plain_list(decode: Callable[..., Any], view: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """transformers looks at each id to see whether they are a batch, which takes longer than decoding them."""
+    is_long = len(args) == 1 and type(args[0]) is list and len(args[0]) > 16 and "token_ids" not in kwargs
+    if is_long and set(map(type, args[0])) == {int} and "unbatching" not in published(view).survey.in_python().reasons:
+        return view._decode(token_ids=args[0].copy(), **{"skip_special_tokens": False} | kwargs)
+    return decode(*args, **kwargs)
+
+
 _AROUND = {
+    "decode": _decoding_a_plain_list,
     "__getattr__": _derived.reading,
     "get_chat_template": choosing_template,
     "save_pretrained": _saving,

@@ -26,7 +26,7 @@ def natively(tokenizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | Non
     published = _native.published(tokenizer)
     before = tokenizer.chat_template
     try:
-        result = _apply(tokenizer, published.survey.for_chats().reasons, *args, **kwargs or {})
+        result = known(tokenizer, published.survey.in_python().reasons, *args, **kwargs or {})
     except DeclinedError as declined:
         published.shared.counts.count_slow_call("apply_chat_template", str(declined))
         return None
@@ -40,7 +40,7 @@ def choosing_template(get_chat_template: Callable[..., Any], tokenizer: Any, /, 
     return beneath.marked(source) if _native.is_view(tokenizer) else source
 
 
-def _apply(
+def known(
     tokenizer: Any,
     reasons: dict[str, str],
     /,
@@ -62,6 +62,7 @@ def _apply(
     tokenizer_kwargs: Any = None,
     **kwargs: Any,
 ) -> Any:
+    """What transformers' known code gives, or DeclinedError. `reasons` are those of a survey."""
     masks = return_assistant_tokens_mask
     if sanitize_control_tokens is None:
         sanitize_control_tokens = tokenize and not masks and getattr(tokenizer, "sanitize_control_tokens", False)

@@ -40,7 +40,10 @@ def _claim(method: str) -> Claim:
 
 NATIVE = {method: _claim(method) for method in _native.native_methods()}
 _LEFT_BY_CHATS = ("get_chat_template", "_compile_jinja_template", "get_json_schema")
-CHAT = {
+# What the Python package stands in for.
+IN_PYTHON = {
+    # Only its look at the ids, for where `_decode` is not known.
+    "unbatching": Claim("unbatching", ("decode",), ("_decode",)),
     "apply_chat_template": Claim("chats", ("apply_chat_template",), (*_LEFT_BY_CHATS, "_mark_chat_inputs")),
     "sanitizing": Claim("chats", ("apply_chat_template", "__call__"), (*_LEFT_BY_CHATS, "convert_tokens_to_ids")),
 }
@@ -66,16 +69,16 @@ class Survey:
         self.descriptors = frozenset(
             name for base in cls.__mro__ for name, value in vars(base).copy().items() if hasattr(type(value), "__set__")
         )
-        self._for_chats: Survey | None = None
+        self._in_python: Survey | None = None
 
     def describes(self, cls: type, attributes: Iterable[str]) -> bool:
         return self.cls is cls and self.own == watched(attributes) and self.bindings.hold()
 
-    def for_chats(self) -> "Survey":
-        """It is taken at the first chat, since many programs have none."""
-        survey = self._for_chats
+    def in_python(self) -> "Survey":
+        """It is taken when it is first needed, which in many programs is never."""
+        survey = self._in_python
         if survey is None or not survey.bindings.hold():
-            survey = self._for_chats = Survey(CHAT, self.cls, self.own)
+            survey = self._in_python = Survey(IN_PYTHON, self.cls, self.own)
         return survey
 
 

@@ -15,16 +15,27 @@ ROUND_TRIP = (
     *("_encode_plus", "tokenize", "_tokenize"),
     *("convert_tokens_to_ids", "_convert_token_to_id_with_added_voc", "_convert_token_to_id"),
 )
+# What a call with one text and no options goes through, beside the making of the ids.
+BARE_CALL = (
+    *("__call__", "_encode_plus", "prepare_for_model", "prepare_for_tokenization"),
+    *("_get_padding_truncation_strategies", "pad", "_pad", "_switch_to_input_mode"),
+)
 # Kimi's loop over characters, which cuts long runs.
 RUNS = "_split_whitespaces_or_nonwhitespaces"
 TRIE = ("split", "cut_text")
 
 
-def _fingerprint(value: Any) -> str | None:
+def _fingerprint(graph: Graph, name: str) -> str | None:
     """What these functions call stays theirs or is listed beside them, so each is known by its own code."""
-    function = unwrapped(value)
-    outline = source.of_function(function) if type(function) is FunctionType else None
-    return outline.digest if outline else None
+    digests = []
+    for function in map(unwrapped, graph.definitions(Name(None, name))):
+        outline = source.of_function(function) if type(function) is FunctionType else None
+        if outline is None:
+            return None
+        digests.append(outline.digest)
+        if "__class__" not in function.__code__.co_freevars:  # it has no super()
+            break
+    return " ".join(digests) or "absent"
 
 
 class Known:
@@ -32,7 +43,7 @@ class Known:
 
     def __init__(self, cls: type, names: tuple[str, ...]) -> None:
         graph, record = Graph(cls, ()), survey.RECORD["groups"].get(GROUP, {})
-        self.fingerprints = {name: _fingerprint(next(graph.definitions(Name(None, name)), None)) for name in names}
+        self.fingerprints = {name: _fingerprint(graph, name) for name in names}
         self.unknown = [name for name, found in self.fingerprints.items() if found not in record.get(name, ())]
         self.bindings = graph.bindings()
 

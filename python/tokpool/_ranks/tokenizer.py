@@ -2,20 +2,28 @@
 
 import functools
 import logging
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NoReturn, SupportsIndex
 
+from transformers import BatchEncoding, PreTrainedTokenizerBase
+
 from tokpool import _native, _types
-from tokpool._chat import beneath
+from tokpool._chat import apply, beneath
+from tokpool._chat.template import DeclinedError
 from tokpool._classes import OnInstances, deep_or_same
 from tokpool._extras import Extras
+from tokpool._known import survey
 from tokpool._ranks import core, shortcuts
-from tokpool._ranks.shortcuts import ROUND_TRIP, RUNS
+from tokpool._ranks.shortcuts import BARE_CALL, ROUND_TRIP, RUNS
 
 logger = logging.getLogger("tokpool")
 
 # A container of more items is a vocabulary, whose items need no copies.
 _LARGE = 1000
+_MISTRAL = "transformers.tokenization_mistral_common"
+_NO_OPTIONS = {"padding": False, "truncation": False, "max_length": None, "return_tensors": None}
+_COLUMNS = ["input_ids", "attention_mask"]
 
 
 class Ranked(_types.Tokenizer):
@@ -41,13 +49,9 @@ class Ranked(_types.Tokenizer):
         return adopt, (plain,)
 
     def _encode_plus(self, *args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("sanitize_control_tokens") or shortcuts.unknown(self, ROUND_TRIP):
-            return super()._encode_plus(*args, **kwargs)
-        tables = self._tokpool_tables
-        if tables is None or not tables.describes(self):
-            object.__setattr__(self, "_tokpool_tables", tables := shortcuts.Tables(self))
-        inherited = super()._encode_plus.__func__
-        return inherited(shortcuts.Direct(self, tables) if tables.ids_return else self, *args, **kwargs)
+        direct = None if kwargs.get("sanitize_control_tokens") else _direct(self)
+        inherited = super()._encode_plus
+        return inherited(*args, **kwargs) if direct is None else inherited.__func__(direct, *args, **kwargs)
 
     def get_chat_template(self, *args: Any, **kwargs: Any) -> Any:
         return beneath.marked(beneath.plain(super().get_chat_template(*args, **kwargs)))
@@ -64,6 +68,36 @@ class RankedExtras(Extras):
 
     def token_bytes(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError("token_bytes does not work for a tokenizer that runs on tiktoken")
+
+
+def _direct(tokenizer: Any) -> shortcuts.Direct | None:
+    if shortcuts.unknown(tokenizer, ROUND_TRIP):
+        return None
+    tables = tokenizer._tokpool_tables
+    if tables is None or not tables.describes(tokenizer):
+        object.__setattr__(tokenizer, "_tokpool_tables", tables := shortcuts.Tables(tokenizer))
+    return shortcuts.Direct(tokenizer, tables) if tables.ids_return else None
+
+
+def _bare_call(tokenizer: Any, text: str, add_special_tokens: Any = True, **options: Any) -> BatchEncoding | None:
+    """`tokenizer(text)`, where transformers' handling of the options would take longer than the engine."""
+    is_mistral = isinstance(tokenizer, getattr(sys.modules.get(_MISTRAL), "MistralCommonBackend", ()))
+    if options.get("sanitize_control_tokens") is False and not is_mistral:
+        del options["sanitize_control_tokens"]
+    is_bare = all(name in _NO_OPTIONS and value is _NO_OPTIONS[name] for name, value in options.items())
+    is_bare = is_bare and not tokenizer.split_special_tokens and not vars(tokenizer).get("sanitize_control_tokens")
+    if not is_bare or tokenizer.model_input_names != _COLUMNS or shortcuts.unknown(tokenizer, BARE_CALL):
+        return None
+    if is_mistral:
+        ids = tokenizer._text_to_ids(text, False)
+    elif (direct := _direct(tokenizer)) is not None:
+        ids = direct.convert_tokens_to_ids(direct.tokenize(text))
+    else:
+        return None
+    if add_special_tokens:
+        ids = tokenizer.build_inputs_with_special_tokens(ids, None)
+    tokenizer._eventual_warn_about_too_long_sequence(ids, None, True)
+    return BatchEncoding({"input_ids": ids, "attention_mask": [1] * len(ids)})
 
 
 def adopt(plain: Any) -> Any:
@@ -118,6 +152,9 @@ def _copied_attributes(tokenizer: Any, memo: dict[int, Any]) -> dict[str, Any]:
     return {name: copied(value) for name, value in vars(tokenizer).items()}
 
 
+_surveyed = functools.lru_cache(64)(functools.partial(survey.Survey, {}))
+
+
 @functools.lru_cache(64)
 def _class_for(original: Any) -> Any:
     # transformers follows `__module__` to find the remote code that it saves.
@@ -129,6 +166,23 @@ def _class_for(original: Any) -> Any:
             return iter(args[:1])
         return getattr(super(cls, self), RUNS)(*args, **kwargs)  # type: ignore[no-any-return]
 
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_one_text = len(args) == 1 and type(args[0]) is str and kwargs.keys().isdisjoint(("text", "tokenizer"))
+        result = _bare_call(self, *args, **kwargs) if is_one_text else None
+        return super(cls, self).__call__(*args, **kwargs) if result is None else result
+
+    def apply_chat_template(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        reasons = _surveyed(type(self), survey.watched(vars(self))).in_python().reasons
+        try:
+            return apply.known(self, reasons | {"sanitizing": "it runs on tiktoken"}, *args, **kwargs)
+        except DeclinedError:
+            return super(cls, self).apply_chat_template(*args, **kwargs)
+
+    namespace["__call__"] = OnInstances(functools.wraps(original.__call__)(call))
+    if original.apply_chat_template is PreTrainedTokenizerBase.apply_chat_template:
+        namespace["apply_chat_template"] = OnInstances(
+            functools.wraps(original.apply_chat_template)(apply_chat_template)
+        )
     if hasattr(original, RUNS):
         namespace[RUNS] = OnInstances(split_runs)
     cls = type(original)(original.__name__, (Ranked, original, RankedExtras), namespace)
