@@ -29,29 +29,29 @@ RECORD = ROOT / "python/tokpool/_known/record.json"
 GROUPS = ("look-ups", "encoding", "padding", "decoding", "unbatching", "rendering", "chats", "ranks")
 
 
-def fingerprints() -> dict[str, set[tuple[str, str]]]:
-    """Of each group, in the release that this process imports."""
+def fingerprints(group: str) -> set[tuple[str, str]]:
+    """In the release that this process imports."""
     from tokenizers import Tokenizer, models
     from tokpool._chat.template import compile_with_jinja
     from tokpool._known import jinja, survey
     from tokpool._known.graph import Graph
-    from tokpool._ranks import shortcuts
     from transformers import PreTrainedTokenizerFast
 
+    if group == "ranks":
+        return set(of_ranked_classes())
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()))
-    graph = Graph(type(tokenizer), vars(tokenizer))
-    found: dict[str, set[tuple[str, str]]] = {group: set() for group in GROUPS}
+    graph, found = Graph(type(tokenizer), vars(tokenizer)), set[tuple[str, str]]()
     for claim in (*survey.NATIVE.values(), *survey.IN_PYTHON.values()):
-        reached = survey.walk(graph, survey.roots(claim), claim.leaves)
-        found[claim.group] |= {(str(name), each.fingerprint) for name, each in reached}
-    rendering = found[jinja.GROUP]
-    rendering |= {(str(name), each.fingerprint) for name, each in survey.walk(graph, [jinja.compiler()], ())}
-    rendering |= {(name, fingerprint) for name, several in jinja.core(graph) for fingerprint in several}
-    environment = compile_with_jinja("").environment
-    for kind in ("filters", "tests", "globals"):
-        for key, value in getattr(environment, kind).items():
-            rendering.update(jinja.entry(graph, kind, key, value))
-    found[shortcuts.GROUP] = set(of_ranked_classes())
+        if claim.group == group:
+            reached = survey.walk(graph, survey.roots(claim), claim.leaves)
+            found |= {(str(name), each.fingerprint) for name, each in reached}
+    if group == jinja.GROUP:
+        found |= {(str(name), each.fingerprint) for name, each in survey.walk(graph, [jinja.compiler()], ())}
+        found |= {(name, fingerprint) for name, several in jinja.core(graph) for fingerprint in several}
+        environment = compile_with_jinja("").environment
+        for kind in ("filters", "tests", "globals"):
+            for key, value in getattr(environment, kind).items():
+                found.update(jinja.entry(graph, kind, key, value))
     return found
 
 
@@ -109,11 +109,9 @@ def write(record: dict[str, Any]) -> None:
 
 def qualify_installed(groups: Sequence[str]) -> bool:
     release, outcomes = importlib.metadata.version("transformers"), {}
-    for group, found in fingerprints().items():
-        if group not in groups:
-            continue
+    for group in filter(groups.__contains__, GROUPS):
         record = json.loads(RECORD.read_text())
-        candidate = with_group(record, release, group, found)
+        candidate = with_group(record, release, group, fingerprints(group))
         if candidate["groups"] == record["groups"]:
             outcomes[group] = "known"
         else:
