@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import common
+import numpy  # noqa: F401  (before pyarrow, which would load a C++ library that is too old for conda's torch)
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq

@@ -17,7 +17,7 @@ from transformers import BatchEncoding
 from tokpool import _derived
 from tokpool._chat.apply import choosing_template
 from tokpool._classes import OnInstances
-from tokpool._native import Dispatcher, Route, published
+from tokpool._native import Dispatcher, Route, defer_counting, published
 
 _TABLE = (
     (Route.CALL, "__call__ encode _encode_plus tokenize _encode_without_added_tokens pad"),
@@ -68,7 +68,7 @@ def _function(dispatcher: Dispatcher, inherited: Any) -> Any:
     functools.update_wrapper(stand_in, inherited)
     with contextlib.suppress(TypeError, ValueError):
         stand_in.__signature__ = inspect.signature(inherited)  # type: ignore[attr-defined]
-    return stand_in
+    return _shared_by_threads(stand_in)
 
 
 def _property(dispatcher: Dispatcher, inherited: property) -> property:
@@ -77,7 +77,14 @@ def _property(dispatcher: Dispatcher, inherited: property) -> property:
     def stand_in(self: Any) -> Any:
         return get(self)
 
-    return property(stand_in, doc=inherited.__doc__)
+    return property(_shared_by_threads(stand_in), doc=inherited.__doc__)
+
+
+def _shared_by_threads(stand_in: Any) -> Any:
+    [cell] = stand_in.__closure__
+    for each in (stand_in, cell, cell.cell_contents):
+        defer_counting(each)
+    return stand_in
 
 
 def in_own_module(cls: Any) -> type:

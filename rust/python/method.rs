@@ -163,7 +163,7 @@ impl Dispatcher {
             && arguments.positional.first().zip(loaded.as_ref()).is_some_and(|(name, state)| {
                 state.attributes.bind(py).contains(name).unwrap_or(false)
                     && published.get().bindings.get().classes_hold(tokenizer)
-                    && !published.get().descriptors.bind(py).contains(name).unwrap_or(true)
+                    && !published.get().written_whole.bind(py).contains(name).unwrap_or(true)
             });
         // A state that lingers refers to the attributes, which would then seem to be in someone's hands.
         drop(loaded);
@@ -271,6 +271,20 @@ fn natively<'py>(
         if result.is_some() || !state.is_retired() {
             return Ok(result);
         }
+    }
+}
+
+/// Without a GIL, spares the threads that call through this object from fighting over its count. Only the collector
+/// frees it then, as it does a class and its ordinary methods.
+#[pyfunction]
+pub fn defer_counting(_object: &Bound<PyAny>) {
+    #[cfg(all(Py_GIL_DISABLED, Py_3_14))]
+    {
+        unsafe extern "C" {
+            fn PyUnstable_Object_EnableDeferredRefcount(object: *mut pyo3::ffi::PyObject) -> std::ffi::c_int;
+        }
+        // SAFETY: it takes any live object, and never fails.
+        unsafe { PyUnstable_Object_EnableDeferredRefcount(_object.as_ptr()) };
     }
 }
 

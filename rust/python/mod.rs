@@ -56,7 +56,7 @@ mod _native {
             Handle, capture, common_state, enter_view, is_inside, is_view, is_writing, published, session, view, write,
         },
         lock::{locked, write_lock},
-        method::{Dispatcher, Route},
+        method::{Dispatcher, Route, defer_counting},
         ranks::{encode_ranked, engine_of_ranks, may_have_run},
         rows::{RowReader, Rows},
         shim::connect,

@@ -1,7 +1,9 @@
 //! What calls read, and the checks that tell a call whether it is still current. `_state.py` describes them.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyFrozenSet};
+use pyo3::types::{PyDict, PyFrozenSet, PyInt};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use super::bindings::Bindings;
@@ -51,7 +53,7 @@ pub struct Published {
     pub version: Py<Version>,
     pub counts: Py<Counts>,
     pub bindings: Py<Bindings>,
-    pub descriptors: Py<PyFrozenSet>,
+    pub written_whole: Py<PyFrozenSet>,
 }
 
 #[pymethods]
@@ -73,7 +75,7 @@ impl Published {
             version: shared.getattr(intern!(py, "version"))?.extract()?,
             counts: shared.getattr(intern!(py, "counts"))?.extract()?,
             bindings: survey.getattr(intern!(py, "bindings"))?.extract()?,
-            descriptors: survey.getattr(intern!(py, "descriptors"))?.extract()?,
+            written_whole: survey.getattr(intern!(py, "written_whole"))?.extract()?,
             shared: shared.unbind(),
             reading: reading.unbind(),
             survey: survey.unbind(),
@@ -114,13 +116,20 @@ pub struct State {
     pub role: Role,
     /// The number of attributes.
     size: usize,
+    /// No result of up to this many tokens gets a warning. Threads without a GIL would fight over the attribute's count.
+    quiet_length: AtomicUsize,
     freshness: Freshness,
 }
 
 impl State {
     pub fn new(published: Py<Published>, attributes: Bound<PyDict>, role: Role) -> Self {
-        let (size, attributes) = (attributes.len(), attributes.unbind());
-        Self { published, size, attributes, role, freshness: Freshness::default() }
+        let (size, quiet_length) = (attributes.len(), quiet_length(&attributes).into());
+        Self { published, size, quiet_length, attributes: attributes.unbind(), role, freshness: Freshness::default() }
+    }
+
+    #[inline]
+    pub fn may_be_too_long(&self, tokens: usize) -> bool {
+        tokens > self.quiet_length.load(Relaxed)
     }
 
     /// What other threads read while this one's tokenizer is written.
@@ -154,6 +163,7 @@ impl State {
     #[cold]
     fn compare(&self, tokenizer: &Bound<PyAny>, scope: Scope) -> PyResult<(bool, bool)> {
         let py = tokenizer.py();
+        self.quiet_length.store(quiet_length(self.attributes.bind(py)), Relaxed);
         match self.role {
             Role::View => Ok((true, false)),
             // Whoever holds the backend must see its own edit, which this state may lack.
@@ -161,6 +171,12 @@ impl State {
             Role::Live => shim(py)?.compare.call1(py, (tokenizer, &self.published, scope as u8))?.extract(py),
         }
     }
+}
+
+fn quiet_length(attributes: &Bound<PyDict>) -> usize {
+    let limit = attributes.get_item(intern!(attributes.py(), "model_max_length")).ok().flatten();
+    let limit = limit.and_then(|limit| limit.cast_exact::<PyInt>().ok()?.extract::<u128>().ok());
+    limit.map_or(0, |limit| limit.try_into().unwrap_or(usize::MAX))
 }
 
 /// With the two containers that transformers changes in place copied too.

@@ -18,4 +18,4 @@ install --no-deps --reinstall "$2"
 
 # SGLang has pins of its own, so it gets folders, which its tests put first on the path.
 install --no-deps --target "$dir/sglang" sglang==1.0.1 transformers==5.19.0 tokenizers==0.23.2 meteorjson triton
-install --no-deps --target "$dir/sglang-0.5" sglang==0.5.23
+install --no-deps --target "$dir/sglang-0.5" sglang==0.5.23 orjson

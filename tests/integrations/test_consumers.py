@@ -32,8 +32,9 @@ def language_model():
     return transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
 
 
-@pytest.mark.parametrize("text", ["", zoo.TEXT, [zoo.TEXT, "a"]])
-@pytest.mark.parametrize("padding", [False, True])
+@pytest.mark.parametrize(
+    ("text", "padding"), [("", False), ("", True), (zoo.TEXT, False), ([zoo.TEXT] * 2, False), ([zoo.TEXT, "a"], True)]
+)
 def test_torch_tensors(text, padding):
     kwargs = {"return_tensors": "pt", "padding": padding, "return_offsets_mapping": True, "return_length": True}
     for name in ("bert", "gpt2"):

@@ -237,7 +237,7 @@ def test_kimi_k3_still_refuses_a_tokenizer_without_its_own_chat_encoding(mode):
 
 def mistral_folder(folder, source, name):
     """A model as Mistral publishes it."""
-    AutoConfig.from_pretrained(MODEL, vocab_size=131072).save_pretrained(folder)
+    AutoConfig.from_pretrained(MODEL, vocab_size=131072, tie_word_embeddings=False).save_pretrained(folder)
     shutil.copy(Path(mistral_common.__file__).with_name("data") / source, folder / name)
     (folder / "consolidated.safetensors").touch()
     return str(folder)

@@ -65,10 +65,10 @@ class Survey:
         self.hindrances = {method: why for method, why in found.items() if why}
         self.reasons = {method: why.reason for method, why in self.hindrances.items()}
         self.bindings = graph.bindings()
-        # Assigning one of these is more than one store.
-        self.descriptors = frozenset(
-            name for base in cls.__mro__ for name, value in vars(base).copy().items() if hasattr(type(value), "__set__")
-        )
+        members = (member for base in cls.__mro__ for member in vars(base).copy().items())
+        descriptors = {name for name, value in members if hasattr(type(value), "__set__")}
+        # Assigning one of these is more than one store. A state keeps a copy of the length.
+        self.written_whole = frozenset({*descriptors, "model_max_length"})
         self._in_python: Survey | None = None
 
     def describes(self, cls: type, attributes: Iterable[str]) -> bool:

@@ -100,6 +100,9 @@ fn rows_of<'py>(
 #[inline]
 fn warn_if_long(call: &Call, len: usize) -> PyResult<bool> {
     let py = call.py();
+    if !call.state.may_be_too_long(len) {
+        return Ok(false);
+    }
     let Some(limit) = call.attribute(intern!(py, "model_max_length")) else { return Ok(false) };
     if !call.engine().ints.get(py, len as u32)?.gt(limit)? {
         return Ok(false);
