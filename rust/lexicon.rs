@@ -64,6 +64,15 @@ impl Lexicon {
         self.by_content.get(token).copied().or_else(|| self.vocabulary.id(token))
     }
 
+    pub fn ids(&self, tokens: &[&str]) -> Vec<Option<u32>> {
+        let mut ids = Vec::with_capacity(tokens.len());
+        tokens.chunks(256).for_each(|tokens| ids.extend(self.vocabulary.ids(tokens)));
+        for (id, &token) in ids.iter_mut().zip(tokens) {
+            *id = self.by_content.get(token).copied().or(*id);
+        }
+        ids
+    }
+
     #[inline]
     pub fn token(&self, id: u32) -> Option<&str> {
         match self.added_by_id(id) {

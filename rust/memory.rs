@@ -47,8 +47,8 @@ fn exhausted(bytes: usize) -> ! {
 
 const HUGE_PAGE: usize = 2 << 20;
 
-/// A zeroed slice, in huge pages where Linux grants them. That spares look-ups some TLB misses,
-/// which is worth about 5% of a prompt.
+/// A zeroed slice, in huge pages where Linux grants them. That spares look-ups some TLB misses, which counts
+/// most in a corpus's large cache. `benches/tricks.py` measures it.
 pub struct HugeSlice<T> {
     slice: NonNull<[T]>,
     layout: Layout,

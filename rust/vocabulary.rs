@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 
 use crate::bytes::spell;
 use crate::error::{Error, Result};
+use crate::memory::prefetch;
 use crate::parallel::{self, effort};
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
@@ -174,6 +175,19 @@ impl Vocabulary {
     pub fn id(&self, token: &str) -> Option<u32> {
         let position = self.positions.find(self.hasher.hash_one(token), |&at| self.token_at(at as usize) == token)?;
         Some(self.id_at(*position as usize))
+    }
+
+    /// `id` of each. Each step is taken for all of them at once, so that its waits for memory overlap.
+    pub fn ids(&self, tokens: &[&str]) -> impl Iterator<Item = Option<u32>> {
+        let hashes = Vec::from_iter(tokens.iter().map(|token| self.hasher.hash_one(token)));
+        let slots = Vec::from_iter(hashes.iter().map(|&hash| self.positions.iter_hash(hash).next()));
+        let likeliest = Vec::from_iter(slots.iter().map(|slot| slot.map(|&position| position as usize)));
+        likeliest.iter().flatten().for_each(|&position| prefetch(&self.starts[position]));
+        let start = |position: usize| self.text.as_ptr().wrapping_add(self.starts[position] as usize);
+        likeliest.iter().flatten().for_each(|&position| prefetch(start(position)));
+        tokens.iter().zip(likeliest).map(|(&token, position)| {
+            position.and_then(|at| if self.token_at(at) == token { Some(self.id_at(at)) } else { self.id(token) })
+        })
     }
 
     /// Every token with its id, in order of id.

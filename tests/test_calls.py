@@ -173,3 +173,23 @@ def test_leaving_the_fast_path_is_logged_once(caplog):
         "BPE has dropout",
         "its pre_tokenizer is Python code",
     ]
+
+
+@pytest.mark.parametrize("assign", [setattr, lambda tok, name, value: vars(tok).update({name: value})])
+def test_a_lowered_model_max_length_is_warned_about(assign):
+    def warned(tok):
+        tok.encode(zoo.TEXT)
+        before = dict(tok.deprecation_warnings)
+        assign(tok, "model_max_length", 3)
+        tok.encode(zoo.TEXT)
+        return before, tok.deprecation_warnings
+
+    before, after = assert_same(zoo.fresh_pair("gpt2"), warned)
+    assert after and not before
+
+
+def test_offsets_that_are_kept_between_calls_and_those_that_are_not():
+    text = f"{zoo.TEXT} {'=' * 40} " * 40
+    for shift in ("", "a", ""):
+        offsets = assert_same(zoo.pair("qwen"), lambda tok, shift=shift: tok(shift + text, return_offsets_mapping=True))
+    assert offsets["offset_mapping"][-1][0] > 4096 and max(end - start for start, end in offsets["offset_mapping"]) > 16

@@ -2,14 +2,17 @@
 
 use tokenizers::Encoding;
 
+use super::SHORT;
 use super::package_stop::Stop;
 use crate::config::MAX_TEXT_CHARS;
 use crate::error::Result;
 use crate::fast::Quota;
-use crate::general;
 use crate::snapshot::Snapshot;
 use crate::text::Text;
 use crate::tokens::{Aligned, Tokens};
+use crate::{general, memory};
+
+const WORDS_AT_ONCE: usize = 128;
 
 pub enum Input<'a> {
     Text(Text<'a>),
@@ -48,6 +51,13 @@ pub fn tokens(snapshot: &Snapshot, input: &Input, split_special_tokens: bool, qu
     let mut ids = Vec::new();
     match (input, quota) {
         (Input::Text(text), Some(quota)) => fast.encode_within(*text, split_special_tokens, quota, &mut ids)?,
+        (Input::Words(words), _) if words.iter().all(|word| word.len() <= SHORT) => {
+            for words in words.chunks(WORDS_AT_ONCE) {
+                let (more, _) = fast.encode_group(words, split_special_tokens)?;
+                memory::reserve(&mut ids, more.len());
+                ids.extend(more);
+            }
+        }
         _ => input.texts().iter().try_for_each(|text| fast.encode(*text, split_special_tokens, &mut ids))?,
     }
     Ok(Tokens::Ids(ids))

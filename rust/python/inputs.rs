@@ -126,6 +126,13 @@ pub fn elements<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Vec<Bound<'p
         return Ok(None);
     }
     let mut elements = Vec::with_capacity(object.len()?);
+    if let Ok(list) = object.cast_exact::<PyList>() {
+        for element in list {
+            pace(object.py(), elements.len())?;
+            elements.push(element);
+        }
+        return Ok(Some(elements));
+    }
     for element in object.try_iter()? {
         pace(object.py(), elements.len())?;
         elements.push(element?);

@@ -1,6 +1,7 @@
 //! Lists, tuples and arrays of results. PyO3's own constructors panic when memory runs out.
 
 use std::mem::MaybeUninit;
+use std::sync::Mutex;
 
 use pyo3::buffer::{Element, PyBuffer};
 use pyo3::prelude::*;
@@ -100,7 +101,14 @@ pub fn optional_ids<'py>(py: Python<'py>, ints: Ints, values: &[Option<u32>]) ->
 }
 
 pub fn offsets<'py>(py: Python<'py>, ints: Ints, values: &[(u32, u32)]) -> PyResult<Object<'py>> {
-    let pair = |&(start, end): &(u32, u32)| {
+    // Making a tuple for each token, and the collections that this sets off, took a third of the call. So those of
+    // usual offsets are kept, 4 MB at most. Threads without a GIL would fight over their counts.
+    const STARTS: u32 = if cfg!(Py_GIL_DISABLED) { 0 } else { 4096 };
+    const LENGTHS: u32 = 16;
+    static KEPT: Mutex<Vec<Option<Py<PyAny>>>> = Mutex::new(Vec::new());
+    let mut kept = KEPT.try_lock().ok();
+    kept.iter_mut().for_each(|kept| kept.resize_with((STARTS * LENGTHS) as usize, || None));
+    let new_pair = |start: u32, end: u32| {
         let (start, end) = (ints.get(py, start)?, ints.get(py, end)?);
         // SAFETY: as for a list. A tuple of ints is in no cycle, so the collector need never visit it.
         unsafe {
@@ -109,6 +117,15 @@ pub fn offsets<'py>(py: Python<'py>, ints: Ints, values: &[(u32, u32)]) -> PyRes
             ffi::PyTuple_SET_ITEM(tuple.as_ptr(), 1, end.into_ptr());
             ffi::PyObject_GC_UnTrack(tuple.as_ptr().cast());
             Ok(tuple)
+        }
+    };
+    let pair = |&(start, end): &(u32, u32)| {
+        let (length, kept) = (end.wrapping_sub(start), kept.as_mut());
+        let usual = kept.filter(|_| length < LENGTHS);
+        match usual.and_then(|kept| kept.get_mut(start as usize * LENGTHS as usize + length as usize)) {
+            Some(Some(pair)) => Ok(pair.bind(py).clone()),
+            Some(empty) => new_pair(start, end).inspect(|pair| *empty = Some(pair.clone().unbind())),
+            None => new_pair(start, end),
         }
     };
     Ok(list(py, values.iter(), pair)?.into_any())

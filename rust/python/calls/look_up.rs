@@ -61,9 +61,9 @@ impl<'py> Call<'_, 'py> {
     fn ids_of(&self, tokens: &Object<'py>) -> Option<Object<'py>> {
         let tokens = self.checked(inputs::elements(tokens))?.filter(|_| inputs::is_list(tokens))?;
         let (py, engine) = (self.py(), self.engine());
-        // With no Python object made between them, the look-ups overlap their waits for memory.
-        let spelled = tokens.iter().map(word).collect::<Option<Vec<_>>>()?;
-        let ids = Vec::from_iter(spelled.iter().map(|token| engine.snapshot.lexicon.id(token)));
+        let mut spelled = Vec::with_capacity(tokens.len());
+        tokens.iter().try_for_each(|token| word(token).map(|token| spelled.push(token)))?;
+        let ids = engine.snapshot.lexicon.ids(&spelled);
         let mut declined = false;
         let list = outputs::list(py, tokens.iter().zip(ids), |(token, id)| match id {
             Some(id) => engine.ints.get(py, id),
