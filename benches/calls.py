@@ -19,6 +19,7 @@ class Sample:
     def __init__(self, plain: Any, text: str) -> None:
         self.text, self.words, self.rows = text, text.split(), common.chunks(text, 140)
         self.ids = plain.encode(text, add_special_tokens=False)
+        self.features = [{"input_ids": self.ids[: 9 * row]} for row in range(1, 17)]
         self.tokens = plain.convert_ids_to_tokens(self.ids)
         turns = enumerate(common.chunks(text, len(text) // 20)[:20])
         self.chat = [{"role": ("user", "assistant")[index % 2], "content": turn} for index, turn in turns]
@@ -32,7 +33,7 @@ CALLS: dict[str, Callable[[Any, Sample], object]] = {
     "overflow windows": lambda t, s: t("Who?", s.text, return_offsets_mapping=True, **WINDOWS),
     "15 pairs, padded": lambda t, s: t(["Who?"] * len(s.rows), s.rows, padding=True, return_tensors="np"),
     "text_target": lambda t, s: t(s.rows[0], text_target=s.text),
-    "pad": lambda t, s: t.pad({"input_ids": [s.ids, s.ids[:9]]}),
+    "pad 16 rows, as NumPy": lambda t, s: t.pad(s.features, return_tensors="np"),
     "decode": lambda t, s: t.decode(s.ids),
     "batch_decode of single ids": lambda t, s: t.batch_decode([[id] for id in s.ids]),
     "convert_ids_to_tokens": lambda t, s: t.convert_ids_to_tokens(s.ids),

@@ -189,7 +189,8 @@ def test_a_lowered_model_max_length_is_warned_about(assign):
 
 
 def test_offsets_that_are_kept_between_calls_and_those_that_are_not():
-    text = f"{zoo.TEXT} {'=' * 40} " * 40
+    text = f"{zoo.TEXT} {'-' * 70} " * 40
     for shift in ("", "a", ""):
-        offsets = assert_same(zoo.pair("qwen"), lambda tok, shift=shift: tok(shift + text, return_offsets_mapping=True))
-    assert offsets["offset_mapping"][-1][0] > 4096 and max(end - start for start, end in offsets["offset_mapping"]) > 16
+        offsets = assert_same(zoo.pair("gpt2"), lambda t, shift=shift: t(shift + text, return_offsets_mapping=True))
+    starts, ends = np.array(offsets["offset_mapping"]).T
+    assert starts.max() > 4096 and (ends - starts).max() > 16

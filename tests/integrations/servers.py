@@ -48,9 +48,11 @@ def program(name):
 
 @contextlib.contextmanager
 def serving(command, log):
+    """The command gets --host and --port, unless a word of it has `{port}`."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [*command, "--host", "127.0.0.1", "--port", str(port)]
+    placed = [word.replace("{port}", str(port)) for word in command]
+    command = [*command, "--host", "127.0.0.1", "--port", str(port)] if placed == command else placed
     with (
         log.open("w") as output,
         subprocess.Popen(

@@ -67,6 +67,14 @@ def test_transformers_serve(tmp_path, monkeypatch):
     assert "('fast', True)" in server.log.read_text()
 
 
+def test_workers_that_gunicorn_forks_after_loading(tmp_path):
+    command = [servers.program("gunicorn"), "server:app", "--chdir", str(ROOT / "examples"), "--preload", "-w", "2"]
+    command += ["-k", "uvicorn_worker.UvicornWorker", "-b", "127.0.0.1:{port}"]
+    with servers.serving(command, tmp_path / "log") as server:
+        for text in (zoo.TEXT, zoo.TEXT * 500):
+            assert server.post("/tokenize", {"text": text}) == zoo.pair("smollm2")[0].encode(text)
+
+
 def test_the_recipes_run(tmp_path):
     """Each in a namespace of its own, so that it can be copied alone."""
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text("utf-8"), re.S)
