@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import tokpool
 import zoo
-from same import assert_same, is_qualified, qualifies
+from same import assert_same, is_native, is_qualified, qualifies
 from template_maker import Maker
 from transformers import tokenization_utils_base
 from transformers.utils.chat_template_utils import _compile_jinja_template
@@ -141,6 +141,19 @@ def test_what_gateways_and_trainers_pass_is_native(conversation, arguments, sani
     assert assert_same(tokenizers, lambda t: t.apply_chat_template(conversation, **arguments))
     if is_qualified("encoding", "rendering", "chats"):
         assert tokpool.info(tokenizers[1])["slow_calls"] == before
+
+
+@pytest.mark.qualifies("chats")
+@pytest.mark.parametrize("extra", [{}, {"thinking": "hm"}, {"name": None}])
+@pytest.mark.parametrize("arguments", [{}, {"continue_final_message": True}, {"mood": np.bool_(False)}])
+def test_where_jinja_renders_a_plain_chat_is_not_prepared(extra, arguments):
+    tokenizers, chat = zoo.pair("smollm2"), [{"role": "user", "content": "Two barges"} | extra]
+    source = "{{ mood }}{{ messages[0] | list | string | wordwrap }}"
+    arguments, before = arguments | {"chat_template": source + "{{ messages[0].content }}"}, slow_renders(tokenizers[1])
+    assert assert_same(tokenizers, lambda tok: tok.apply_chat_template(chat, **arguments))
+    assert slow_renders(tokenizers[1]) == before + 1
+    if is_qualified("encoding", "chats") and not extra and "mood" not in arguments:
+        assert is_native(lambda: tokenizers[1].apply_chat_template(chat, **arguments))
 
 
 def test_a_function_that_is_changed_gets_a_new_schema():

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import tokpool
 import zoo
+from same import compares
 from tokpool import _derived, _native
 from transformers import AutoTokenizer, PreTrainedTokenizerFast, Qwen2Tokenizer
 
@@ -185,3 +186,16 @@ def test_nothing_stored_names_the_generated_class():
 def test_a_generated_class_is_found_by_the_name_in_old_pickles():
     name = b"ctokpool._subclass\ntransformers/models/bert/tokenization_bert:BertTokenizer\n."
     assert pickle.loads(name) is type(zoo.pair("bert")[1])
+
+
+def test_a_deep_copy_does_not_slow_its_source_but_a_held_model_is_still_watched():
+    plain, tok = zoo.load("gpt2"), tokpool.from_pretrained(zoo.HUB["gpt2"])
+    copies = [copy.deepcopy(tok), copy.deepcopy(tok)]
+    assert copies[1].backend_tokenizer.model
+    tok.add_tokens(["<new>"])
+    assert not compares(tok)
+    models = [each.backend_tokenizer.model for each in (plain, tok)]
+    assert compares(tok)
+    for model in models:
+        model.dropout = 1.0
+    assert tok.encode("barges") == plain.encode("barges") != copies[0].encode("barges")

@@ -1,6 +1,7 @@
 """`encode_chat`: the places of replies, and the budget."""
 
 import asyncio
+import collections
 import pickle
 
 import numpy as np
@@ -35,6 +36,11 @@ TEMPLATES = {
     "closed by the next turn": (
         "{% for m in messages %}{{ '</s>' if not loop.first }}<s>{{ m.role }}\n{{ m.content }}"
         "{% endfor %}</s>" + PROMPT,
+        "{}</s>",
+        "{}</s>",
+    ),
+    "other white space in the prompt": (
+        "{% for m in messages %}" + TURN + "{% endfor %}{{ '\n <s> assistant\n' if add_generation_prompt }}",
         "{}</s>",
         "{}</s>",
     ),
@@ -84,6 +90,13 @@ def test_replies_where_the_tokens_do_not_spell_the_text(name, sanitize):
 def test_a_published_template_with_a_continued_reply():
     tok, chat = zoo.pair("smollm2")[1], chat_of(["Yes.", "At noon, "])
     assert texts(tok, tok.encode_chat(chat, continue_final_message=True)) == ["Yes.<|im_end|>", "At noon, "]
+
+
+@native
+def test_a_preamble_in_the_first_turn_is_no_part_of_a_greeting():
+    tok = zoo.pair("smollm2")[1]
+    got = tok.encode_chat(collections.deque(chat_of(["Hello.", "Yes."])[1:]))
+    assert "system" in tok.decode(got.ids) and texts(tok, got) == ["Hello.<|im_end|>", "Yes.<|im_end|>"]
 
 
 @native

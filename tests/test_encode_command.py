@@ -1,5 +1,6 @@
 """`tokpool encode`."""
 
+import datetime
 import errno
 import gzip
 import json
@@ -56,25 +57,32 @@ def ids(texts, *end):
 
 
 def test_every_way_to_save_a_corpus_gives_the_same(encode):
-    pq.write_table(pa.table({"text": TEXTS}), sink := pa.BufferOutputStream())
+    pq.write_table(
+        pa.table({"text": TEXTS, "unused": pa.array([2**62] * 30, pa.timestamp("ms"))}), sink := pa.BufferOutputStream()
+    )
     files = {
         "b/part.jsonl": PLAIN,
         "a/part.jsonl": b"\xef\xbb\xbf" + "\r\n\r\n".join(LINES).encode() + b"\r\n",
         "part.jsonl.gz": gzip.compress(PLAIN),
         "part.jsonl.zst": pa.compress(PLAIN, "zstd", asbytes=True),
+        "skippable.zst": b"\x50\x2a\x4d\x18\0\0\0\0" + pa.compress(PLAIN, "zstd", asbytes=True),
         "part.parquet": sink.getvalue().to_pybytes(),
         "last.jsonl": b'{"prompt": "one"}',
     }
     status, printed = encode(files)
-    assert (status, written()) == (0, [ids(TEXTS)] * 5 + [ids(["one"])]), printed
-    assert "151 documents" in printed
+    assert (status, written()) == (0, [ids(TEXTS)] * 6 + [ids(["one"])]), printed
+    assert "181 documents" in printed
 
 
 def test_chats_get_masks(encode):
     chat = [{"role": "user", "content": "Barges?"}, {"role": "assistant", "content": "Two."}]
-    assert encode({"a.jsonl": json.dumps({"messages": chat}).encode()})[0] == 0
-    want = zoo.pair("smollm2")[1].encode_chat(chat)
-    assert (written(), written("assistant_masks")) == ([[want.ids]], [[want.assistant_mask]])
+    dated = [message | {"at": datetime.datetime(2020, 1, 1)} for message in chat]
+    pq.write_table(pa.table({"messages": [dated]}), "c.parquet")
+    files = {"empty.jsonl": b"", "a.jsonl": json.dumps({"messages": chat}).encode(), "c.parquet": None}
+    assert encode(files, "--append-eos")[0] == 0
+    want, eos = zoo.pair("smollm2")[1].encode_chat(chat), zoo.pair("smollm2")[0].eos_token_id
+    assert written() == [[], *[[[*want.ids, eos]]] * 2]
+    assert written("assistant_masks") == [[], *[[[*want.assistant_mask, 0]]] * 2]
 
 
 def test_megatron_files(encode):
@@ -111,6 +119,7 @@ def test_a_folder_of_another_job_is_refused(encode):
         (encode({"a.jsonl": None}, model="gpt2"), "another tokenizer"),
         (encode({"a.jsonl": None}, "--append-eos"), "another --append-eos"),
         (encode({"b.jsonl": PLAIN}), "other inputs"),
+        (encode({"fr/a.jsonl": b'"deux"'}), "and not of"),
     ]:
         assert (status, cause in printed) == (2, True), printed
 

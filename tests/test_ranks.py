@@ -166,3 +166,19 @@ def test_the_extra_methods_work_or_say_that_they_do_not(tokenizers):
 def test_replies_in_a_chat(kimi):
     got = kimi[1].encode_chat([{"role": "user", "content": "When?"}, {"role": "assistant", "content": "At noon."}])
     assert [kimi[1].decode(got.ids[start:end]) for start, end in got.replies] == ["At noon.<|im_end|>"]
+
+
+def test_mistrals_own_chat_code_gives_ids_and_says_why_it_gives_no_replies(tekken):
+    chat = [{"role": role, "content": "When?"} for role in ("user", "assistant", "user")]
+    got = tekken[1].encode_chat(chat)
+    assert got.ids == tekken[0].apply_chat_template(chat)["input_ids"]
+    with pytest.raises(ValueError, match="this kind of tokenizer"):
+        _ = got.replies
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda tok: pickle.loads(pickle.dumps(tok))])
+def test_a_copy_has_its_own_attributes_and_refers_to_itself(folder, duplicate):
+    tok = load(folder)[1]
+    tok.holder, tok.nested = [tok], {n: [n] for n in range(2000)}
+    twin = duplicate(tok)
+    assert twin.holder[0] is twin and twin.nested == tok.nested and twin.nested[0] is not tok.nested[0]

@@ -109,7 +109,7 @@ def test_each_changed_function_is_run_and_named(tmp_path, model):
         "encode": "convert_to_tensors",
         "__call__": "convert_to_tensors",
         "convert_ids_to_tokens": "convert_ids_to_tokens",
-        "apply_chat_template": "convert_to_tensors",
+        "apply_chat_template": "_plain_template_data",
     }
     assert (by_jinja, len(logged)) == (False, 1)
 

@@ -90,6 +90,7 @@ STEPS = [
     lambda tok: setattr(tok, "_tokenizer", zoo.SHAPES["mistral"][1]()) or behaviour(tok),
     lambda tok: (tok._tokenizer.encode_batch([]), list(tok.each_id("LOG"))),
     lambda tok: tok._tokenizer is tok.backend_tokenizer,
+    lambda tok: setattr(tok, "padding_side", "left") or behaviour(copy.copy(tok)),
 ]
 
 
@@ -136,6 +137,47 @@ def test_a_backend_that_a_method_keeps_stays_the_tokenizers():
     tokenizers = pair()
     assert_same(tokenizers, steps)
     assert not compares(tokenizers[1])
+
+
+def test_a_backend_that_a_method_puts_in_an_attribute_is_the_tokenizers():
+    _, tok = pair()
+    tok.run(lambda self: setattr(self, "kept", self._tokenizer))
+    assert tok.kept is tok.backend_tokenizer
+
+
+class Bound(PreTrainedTokenizerFast):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.bound, self.holder = self.__call__, [self]
+
+
+def test_references_that_a_constructor_keeps_lead_to_the_tokenizer(tmp_path):
+    pair()[0].save_pretrained(tmp_path)
+    with tokpool.patch():
+        tok = Bound.from_pretrained(tmp_path)
+    tokenizers = Bound.from_pretrained(tmp_path), tok
+
+    def steps(tok):
+        tok.padding_side, tok.holder[0].pad_token = "left", "</s>"
+        return tok.bound(["a", zoo.TEXT], padding=True)
+
+    for duplicate in (copy.deepcopy, lambda tok: pickle.loads(pickle.dumps(tok)), lambda tok: tok):
+        assert_same(list(map(duplicate, tokenizers)), steps)
+    assert isinstance(tok, tokpool.Tokenizer) and not compares(tok)
+
+
+def test_generators_and_coroutines_keep_their_kind():
+    class Awaiting(Own):
+        async def later(self):
+            pass
+
+    _, tok = pair(Awaiting)
+    assert inspect.iscoroutinefunction(tok.later) and inspect.isgeneratorfunction(tok.each_id)
+
+
+def test_a_class_with_slots_comes_back_unchanged():
+    with pytest.warns(UserWarning, match="__slots__"):
+        assert not isinstance(pair(type("Slotted", (Own,), {"__slots__": ("tag",)}))[1], tokpool.Tokenizer)
 
 
 def test_a_method_that_waits_holds_up_no_one_and_shows_nothing_until_it_returns():

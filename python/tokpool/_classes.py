@@ -1,6 +1,8 @@
 """What tokpool's two kinds of generated class have in common."""
 
 import copy
+import functools
+import operator
 import pickle
 from types import MethodType
 from typing import Any
@@ -24,6 +26,34 @@ class OnInstances:
 def is_pooled(tokenizer: object) -> bool:
     """Whether it is tokpool's, and not of the kind that runs on tiktoken."""
     return hasattr(type(tokenizer), "_tokpool_dispatchers")
+
+
+def forward(plain: Any, tokenizer: Any) -> None:
+    """Makes a tokenizer that was taken over stand for the new one. A bound method or a closure may still hold it."""
+    original: Any = type(plain)
+    object.__setattr__(plain, "__dict__", {"tokenizer": tokenizer})
+    object.__setattr__(plain, "__class__", _forwarding(original))
+
+
+@functools.lru_cache(64)
+def _forwarding(original: Any) -> Any:
+    def target(self: Any) -> Any:
+        return object.__getattribute__(self, "__dict__")["tokenizer"]
+
+    def __getattribute__(self: Any, name: str) -> Any:
+        # Copies and pickles must meet the tokenizer itself, which they may be in the middle of.
+        if name == "__deepcopy__":
+            return functools.partial(copy.deepcopy, target(self))
+        if name == "__reduce_ex__":
+            return lambda _: (operator.getitem, ([target(self)], 0))
+        return getattr(target(self), name)
+
+    namespace = {
+        "__getattribute__": __getattribute__,
+        "__setattr__": lambda self, name, value: setattr(target(self), name, value),
+        "__delattr__": lambda self, name: delattr(target(self), name),
+    }
+    return type(original)(original.__name__, (original,), namespace)
 
 
 def deep_or_same(value: Any, memo: dict[int, Any]) -> Any:

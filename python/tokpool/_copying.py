@@ -10,7 +10,7 @@ from tokpool._backend.package import Tokenizer
 from tokpool._backend.parts import apply_settings, build_backend, build_model, read_settings
 from tokpool._backend.reading import Reading
 from tokpool._backend.twin import patches_of
-from tokpool._classes import deep_or_same
+from tokpool._classes import deep_or_same, forward
 from tokpool._publishing import attach
 from tokpool._state import Shared, attributes_of
 
@@ -21,7 +21,9 @@ PICKLE_FORMAT = 2
 def adopt(tokenizer: Any, plain: Any) -> Any:
     """Take over a plain tokenizer that nobody else holds."""
     attributes_of(tokenizer).update(vars(plain))
-    return _attached(tokenizer, Shared.of(vars(plain)["_tokenizer"]))
+    shared = Shared.of(vars(plain)["_tokenizer"])
+    forward(plain, tokenizer)
+    return _attached(tokenizer, shared)
 
 
 def _attached(tokenizer: Any, shared: Shared) -> Any:
@@ -45,6 +47,8 @@ def deep_copy(tokenizer: Any, source: Any, memo: dict[int, Any]) -> Any:
 
 def shallow_copy(tokenizer: Any, source: Any) -> Any:
     """As in transformers, the two share their backend, and so their added tokens."""
+    if session := _native.session(source):
+        session.publish()
     attributes_of(tokenizer).update(attributes_of(source))
     return _attached(tokenizer, _native.published(source).shared)
 

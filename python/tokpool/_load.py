@@ -78,7 +78,10 @@ def lack(tokenizer: object) -> str:
     from transformers import PreTrainedTokenizerBase
 
     name, backend = type(tokenizer).__name__, _backend_of(tokenizer)
-    if isinstance(tokenizer, PreTrainedTokenizerBase) and not getattr(tokenizer, "is_fast", False):
+    is_tokenizer = isinstance(tokenizer, PreTrainedTokenizerBase)
+    if is_tokenizer and type(tokenizer).__basicsize__ > PreTrainedTokenizerBase.__basicsize__:
+        return f"{name} has __slots__, which Python cannot combine with tokpool's class"
+    if is_tokenizer and not getattr(tokenizer, "is_fast", False):
         from tokpool._ranks import core
 
         return "" if core.paths(tokenizer) else f"{name} has no Rust backend, and does not run on tiktoken"

@@ -55,7 +55,11 @@ def stand_ins(original: type, taken: type) -> Iterator[tuple[str, Dispatcher, An
 
 
 def _is_method(name: str, member: Any) -> bool:
-    return inspect.isfunction(member) or (name in _ROUTES and callable(member))
+    # The body of a generator or a coroutine runs after its call has returned, and frameworks go by its kind.
+    runs_later = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    if name in _ROUTES:
+        return callable(member)
+    return inspect.isfunction(member) and not any(test(member) for test in runs_later)
 
 
 def _function(dispatcher: Dispatcher, inherited: Any) -> Any:

@@ -50,6 +50,8 @@ class Shared:
         self.counts = _native.Counts()
         # Whether the backend's model belongs to another tokenizer, and so must not be edited.
         self.borrowed = borrowed
+        if borrowed:
+            reading.model.borrowers[id(self)] = self
         # Each has the backend in its `__dict__`.
         self.tokenizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         # The reasons for leaving the fast path that have been logged.
@@ -161,22 +163,28 @@ class Shared:
         return {id: token.token() for id, token in sorted(reading.added.items())}
 
     def _is_held(self) -> bool:
-        tokenizers = list(self.tokenizers.values())
+        tokenizers = _alive(self.tokenizers)
         # Each tokenizer and its state refer to its attributes, and each of those and this object to the backend.
         if any(sharing.has_other_references(functools.partial(attributes_of, each), 2) for each in tokenizers):
             return True
         if sharing.has_other_references(lambda: self.backend, len(tokenizers) + 1):
             return True
-        # The backend, the reading, the handle that is made here, and the twins.
-        own = 3 + len(self._kept) + bool(self._to_read and self._to_read[0].model is self._reading.model)
-        if not self.borrowed and sharing.handles("model", self.backend.model) > own:
+        if not self.borrowed and self._is_model_held():
             return True
         return self._reading.has_outside_part(self.backend) or any(twin.is_held() for twin in self._kept)
+
+    def _is_model_held(self) -> bool:
+        model = self._reading.model
+        borrowers, handles = _alive(model.borrowers), sharing.handles("model", self.backend.model)
+        # The backend, the reading, the handle that is made here, and the twins.
+        own = 3 + len(self._kept) + bool(self._to_read and self._to_read[0].model is model)
+        # A copy gets a model of its own before anyone can reach it, and never this one again.
+        return handles > own + sum(model.is_in(borrower.backend) for borrower in borrowers)
 
     def _add(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         known, self._additions = self._additions, None
         # A write moves the version when it ends, so that other threads need not wait for it.
-        if not any(map(_native.is_writing, self.tokenizers.values())):
+        if not any(map(_native.is_writing, _alive(self.tokenizers))):
             self.version.advance()
         reading, add = self._reading, getattr(Tokenizer, method)
         # Any addition makes the backend work out again what normalized tokens match.
@@ -218,6 +226,11 @@ class _Reporter(Reporter):
                 _native.locked(lock, shared.refresh)
             if twin:
                 twin.follow(shared.backend, _native.locked(lock, shared.read))
+
+
+def _alive(table: "weakref.WeakValueDictionary[int, Any]") -> list[Any]:
+    """`values()` would raise if another thread added one meanwhile."""
+    return [value for reference in table.valuerefs() if (value := reference()) is not None]
 
 
 @functools.cache

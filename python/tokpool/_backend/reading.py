@@ -3,6 +3,7 @@
 import operator
 import os
 import threading
+import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -37,6 +38,8 @@ class Model:
         self.handle = backend.model
         self.address = sharing.address("model", self.handle)
         self.size = backend.get_vocab_size(False)
+        # The `Shared` of each copy whose backend was given this model.
+        self.borrowers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         names = [name for name in _MODEL_SETTINGS if hasattr(self.handle, name)]
         self._read_settings = operator.attrgetter("__class__", *names)
         self._settings = self._read_settings(self.handle)

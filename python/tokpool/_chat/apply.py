@@ -12,7 +12,7 @@ from tokpool._chat import beneath
 from tokpool._chat import template as templates
 from tokpool._chat import tools as functions
 from tokpool._chat.sanitizing import Sanitizer
-from tokpool._chat.template import CONTINUATION, DeclinedError, Rendered, Template
+from tokpool._chat.template import CONTINUATION, ByJinja, DeclinedError, Rendered, Template
 from tokpool._encodings import Encodings
 
 _SEQUENCES = (list, tuple)
@@ -25,10 +25,11 @@ def natively(tokenizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | Non
     """The result, or None if transformers' own method must run. It needs no view, which costs as much as a chat."""
     published = _native.published(tokenizer)
     before = tokenizer.chat_template
+    count = functools.partial(published.shared.counts.count_slow_call, "apply_chat_template")
     try:
-        result = known(tokenizer, published.survey.in_python().reasons, *args, **kwargs or {})
+        result = known(tokenizer, published.survey.in_python().reasons, count, *args, **kwargs or {})
     except DeclinedError as declined:
-        published.shared.counts.count_slow_call("apply_chat_template", str(declined))
+        count(str(declined))
         return None
     # The template, the special tokens and the vocabulary are read one after the other, and must be of one moment.
     return result if tokenizer.chat_template is before and _native.published(tokenizer) is published else None
@@ -43,6 +44,7 @@ def choosing_template(get_chat_template: Callable[..., Any], tokenizer: Any, /, 
 def known(
     tokenizer: Any,
     reasons: dict[str, str],
+    count: Callable[[str], None],
     /,
     conversation: Any = None,
     tools: Any = None,
@@ -62,7 +64,10 @@ def known(
     tokenizer_kwargs: Any = None,
     **kwargs: Any,
 ) -> Any:
-    """What transformers' known code gives, or DeclinedError. `reasons` are those of a survey."""
+    """What transformers' known code gives, or DeclinedError.
+
+    `reasons` are those of a survey. `count` is told why, each time that Jinja2 renders.
+    """
     masks = return_assistant_tokens_mask
     if sanitize_control_tokens is None:
         sanitize_control_tokens = tokenize and not masks and getattr(tokenizer, "sanitize_control_tokens", False)
@@ -87,7 +92,13 @@ def known(
     if not usual:
         raise DeclinedError("its arguments have no native form")
     source = beneath.plain(tokenizer.get_chat_template(chat_template, tools))
-    template = templates.native(source)
+    template: Template | ByJinja
+    try:
+        template = templates.native(source)
+    except DeclinedError as declined:
+        if masks or type(source) is not str or not _native.native_templates():
+            raise
+        template = ByJinja(source, declined, count)
     if masks and not _GENERATION.search(source):
         raise DeclinedError("the template has no generation block")
 
@@ -129,14 +140,14 @@ def _are_dicts(values: Any) -> bool:
     return type(values) in _SEQUENCES and all(type(value) is dict for value in values)
 
 
-def _render(template: Template, given: dict[str, Any], messages: Any) -> Rendered:
+def _render(template: Template | ByJinja, given: dict[str, Any], messages: Any) -> Rendered:
     rendered = template.render(messages, given, prepare=True)
     if rendered is None:
         raise DeclinedError("the template raised, ran long, or met what has no native form")
     return rendered
 
 
-def _continuing(source: str, template: Template, given: dict[str, Any], messages: Any) -> Rendered:
+def _continuing(source: str, template: Template | ByJinja, given: dict[str, Any], messages: Any) -> Rendered:
     """The text up to the end of the last message's content, which a tag marks."""
     content = messages[-1].get("content") if messages and _are_dicts(messages) else None
     if type(content) is not str or "content" not in source:

@@ -4,14 +4,17 @@ import bisect
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from tokpool import _native
 from tokpool._chat import replies, sanitizing, template
 from tokpool._chat.replies import Span, field
 from tokpool._classes import is_pooled
 from tokpool._cutting import checked_budget
+from tokpool._errors import prefix
 from tokpool._types import EncodedChat
 
 _NOT_FOR_RENDERING = (
@@ -26,10 +29,10 @@ def encode_chat(tokenizer: Any, messages: Any, options: dict[str, Any]) -> Encod
     max_tokens = options.pop("max_tokens", None)
     if refused := [name for name in _NOT_FOR_RENDERING if name in options]:
         raise TypeError(f"encode_chat() takes no {refused[0]!r}; use max_tokens, or apply_chat_template")
-    if isinstance(messages, str | bytes | dict) or not (
-        hasattr(messages, "__len__") and hasattr(messages, "__getitem__")
-    ):
+    if isinstance(messages, str | bytes | dict) or not isinstance(messages, Iterable):
         raise TypeError(f"messages must be a list of messages, not {type(messages).__name__}")
+    if not isinstance(messages, list | tuple | np.ndarray):
+        messages = list(messages)
     if len(messages) == 0:
         raise ValueError("messages is empty")
     if isinstance(messages[0], list | tuple):
@@ -107,7 +110,13 @@ def _of_public_renders(tokenizer: Any, options: dict[str, Any], messages: list[A
             return None
 
     text = tokenizer.apply_chat_template(messages, tokenize=False, **options)
-    return _in_tokens(tokenizer, text, ids, replies.find(messages, text, {}, render))
+    try:
+        spans = replies.find(messages, text, {}, render)
+    except ValueError as error:
+        if tokenizer.chat_template is None and "chat_template" not in options:
+            prefix(error, "this kind of tokenizer writes chats with code of its own, in the place of a template")
+        raise
+    return _in_tokens(tokenizer, text, ids, spans)
 
 
 def _in_tokens(tokenizer: Any, text: str, ids: list[int], spans: list[Span]) -> list[Span]:

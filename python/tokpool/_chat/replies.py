@@ -21,7 +21,8 @@ _Margin = tuple[str, bool]
 
 # Two texts that differ inside one of these have none of it in common: a tag, a word, or any other character.
 _UNIT = re.compile(r"<[^<>\s]*>|\[[^\[\]\s]*\]|\w+|.", re.DOTALL)
-_PLAIN_EXCHANGE = ({"role": "assistant", "content": "0"}, {"role": "user", "content": "0"})
+_PLAIN_REPLY = "PlainReply"
+_PLAIN_EXCHANGE = ({"role": "assistant", "content": _PLAIN_REPLY}, {"role": "user", "content": "0"})
 
 
 def field(message: Any, name: str) -> Any:
@@ -93,12 +94,24 @@ class _Chat:
             asking[max(end for _, end, _ in places.values()) :]
             or asking[_common(asking, self._probe(before, False)[0]) :]
         )
-        # Part of the prompt may be left out of the history. A plain reply shows which, whatever this one holds.
-        plain, places = self._probe([*before, *_PLAIN_EXCHANGE], False)
-        if len(before) not in places:
+        header = self._header(index, prompt)
+        written = text[edge : self._places[index][1]]
+        leads = [header, written[: _along(header, written)[1]]]
+        return [(lead, True) for lead in ([prompt, *leads] if prompt.startswith(header) else leads)]
+
+    def _header(self, index: int, prompt: str) -> str:
+        """What stands for the prompt in the history, as a plain reply shows, whatever this one holds.
+
+        It may lack a part of the prompt, have other white space, or follow a preamble in the loop's first turn.
+        """
+        plain, places = self._probe([*self._messages[:index], *_PLAIN_EXCHANGE], False)
+        if index not in places:
             raise ValueError(f"the template does not render a plain reply after the first {index} messages")
-        header = prompt[: _common(prompt, plain[places[len(before)][0] :])]
-        return [(prompt, True), (header, True), (header[: _common(header, text[edge : edge + len(header) + 1])], True)]
+        lead = plain[places[index][0] : places[index][1]].rsplit(_PLAIN_REPLY, 1)[0]
+        first = next((unit for unit in _UNIT.findall(prompt) if not unit.isspace()), "")
+        starts = {0, *(unit.start() for unit in _UNIT.finditer(lead) if unit[0] == first)}
+        matches = ((*_along(prompt, lead[start:]), start) for start in starts)
+        return lead[: max((units, start + length) for units, length, start in matches)[1]]
 
     def _probe_end(self, index: int) -> int:
         text, (start, edge, own_end) = self._text, self._places[index]
@@ -134,6 +147,17 @@ def _common(first: str, second: str) -> int:
             break
         length = ours.end()
     return length
+
+
+def _along(pattern: str, text: str) -> tuple[int, int]:
+    """How many of the pattern's units the text starts with, white space aside, and how far that reaches in the text."""
+    count = pattern_end = text_end = 0
+    units = ((unit for unit in _UNIT.finditer(each) if not unit[0].isspace()) for each in (pattern, text))
+    for wanted, found in zip(*units, strict=False):
+        if wanted[0] != found[0]:
+            break
+        count, pattern_end, text_end = count + 1, wanted.end(), found.end()
+    return count, text_end + _common(pattern[pattern_end:], text[text_end:])
 
 
 def _by_prefixes(messages: Sequence[Any], index: int, text: str, render: Render) -> Span:

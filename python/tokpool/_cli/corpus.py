@@ -18,6 +18,8 @@ from tokpool._cli.prompts import CODECS, PARQUET, Chat
 _BLOCK_BYTES = 4 << 20
 _LONGEST_LINE = 1 << 30
 _BOM = b"\xef\xbb\xbf"
+# The last three are pyarrow's for a value that Python cannot hold.
+_UNREADABLE = (OSError, pa.ArrowException, UnicodeError, KeyError, OverflowError)
 
 
 class Piece(NamedTuple):
@@ -34,7 +36,7 @@ def pieces(path: Path, field: str | None) -> Iterator[Piece]:
     """The first record decides which key holds the text or the chat."""
     try:
         yield from _of_parquet(path, field) if _start(path) == PARQUET else _of_json_lines(path, field)
-    except (OSError, pa.ArrowException) as error:
+    except _UNREADABLE as error:
         raise CommandError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
@@ -45,7 +47,7 @@ def unpacked(path: Path) -> bytes:
             return b"".join(block for block, _ in _blocks(path))
         rows = without_nulls(pq.read_table(path).to_pylist(maps_as_pydicts="strict"))
         return "\n".join(json.dumps(row, default=str) for row in rows).encode()
-    except (OSError, pa.ArrowException) as error:
+    except _UNREADABLE as error:
         raise CommandError(f"{path}: {error}") from None
 
 
@@ -59,12 +61,13 @@ def _of_parquet(path: Path, field: str | None) -> Iterator[Piece]:
         metadata, done = file.metadata, 0
         if not metadata.num_rows:
             return
-        first = without_nulls(next(file.iter_batches(1)).to_pylist(maps_as_pydicts="strict")[0])
+        columns = [name for name in file.schema_arrow.names if name in (field, *prompts.READ)] or None
+        first = without_nulls(next(file.iter_batches(1, columns=columns)).to_pylist(maps_as_pydicts="strict")[0])
         key, is_chat = _kind(f"{path}, row 1", first, field)
         is_column = not is_chat and isinstance(first.get(key), str)
         size = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
         count = min(max(_BLOCK_BYTES * metadata.num_rows // max(size, 1), 1), 1 << 13)
-        for batch in file.iter_batches(count, columns=[key] if is_column else None, use_threads=False):
+        for batch in file.iter_batches(count, columns=[key] if is_column else columns, use_threads=False):
             name = functools.partial(_row, path, done)
             done += len(batch)
             if is_column and not batch[key].null_count:

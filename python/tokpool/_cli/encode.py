@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 import stat
 import sys
 import time
@@ -22,6 +23,8 @@ from tokpool._cli import corpus, journal
 from tokpool._cli.model import CommandError, loader
 from tokpool._cli.outputs import WRITERS
 
+_SUFFIXES = re.compile(r"(\.(json|jsonl|ndjson|parquet|gz|zst|zstd))+$", re.IGNORECASE)
+
 
 class Options(NamedTuple):
     field: str | None
@@ -39,7 +42,7 @@ class Totals:
 
 def encode(model: str, inputs: Sequence[Path], folder: Path, options: Options, *, trust_remote_code: bool) -> int:
     try:
-        sources = [_source(path) for path in inputs]
+        sources = list(map(_source, inputs))
         plain = loader(model, trust_remote_code)()
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / ".tokpool-encode.lock", timeout=0):
@@ -57,12 +60,11 @@ def encode(model: str, inputs: Sequence[Path], folder: Path, options: Options, *
     return 2
 
 
-def _source(path: Path) -> list[int]:
-    """What changes when the file does."""
+def _source(path: Path) -> journal.Source:
     found = path.stat()
     if not stat.S_ISREG(found.st_mode):
         raise CommandError(f"{path} is not a file; name each file of a folder, as in {path / '*.jsonl'}")
-    return [found.st_size, found.st_mtime_ns]
+    return journal.Source(str(path.resolve()), found.st_size, found.st_mtime_ns)
 
 
 class _Job:
@@ -70,7 +72,7 @@ class _Job:
         if options.append_eos and plain.eos_token_id is None:
             raise CommandError("--append-eos needs an end-of-sequence token, and this tokenizer has none")
         self._inputs, self._folder, self._options = inputs, folder, options
-        self._stems = [f"{index:06}-{path.name.partition('.')[0][:100]}" for index, path in enumerate(inputs)]
+        self._stems = [f"{index:06}-{_SUFFIXES.sub('', path.name)[:100]}" for index, path in enumerate(inputs)]
         made_with = {"tokenizer": journal.identity(plain), "--field": options.field, "--format": options.format}
         self._journal = journal.Journal(folder, made_with | {"--append-eos": options.append_eos}, self._stems)
         self._tokenizer = _load.take_over(plain)
@@ -78,15 +80,15 @@ class _Job:
         if not tokpool.configure()["threads"] and "RAYON_NUM_THREADS" not in os.environ:
             tokpool.configure(threads=os.cpu_count())
 
-    def run(self, sources: list[list[int]]) -> str:
+    def run(self, sources: list[journal.Source]) -> str:
         """Returns the summary."""
         earlier, now, skipped, start = Totals(), Totals(), 0, time.perf_counter()
-        sizes = [size for size, _ in sources]
+        sizes = [source.size for source in sources]
         with tqdm(total=sum(sizes), unit="B", unit_scale=True, leave=False, disable=not sys.stderr.isatty()) as bar:
             for path, stem, source in zip(self._inputs, self._stems, sources, strict=True):
                 before = bar.n
 
-                def show(progress: float, before: int = before, size: int = source[0]) -> None:
+                def show(progress: float, before: int = before, size: int = source.size) -> None:
                     bar.update(before + round(progress * size) - bar.n)
 
                 if entry := self._journal.done(stem, source):
@@ -101,7 +103,7 @@ class _Job:
         return f"{counts}, {speed:,.1f} MB a second" + f"; {skipped:,} of the inputs were done already" * bool(skipped)
 
     def _encode_file(
-        self, path: Path, stem: str, source: list[int], totals: Totals, show: Callable[[float], None]
+        self, path: Path, stem: str, source: journal.Source, totals: Totals, show: Callable[[float], None]
     ) -> None:
         kind, before = WRITERS[self._options.format], dataclasses.replace(totals)
         finals = [self._folder / f"{stem}{suffix}" for suffix in kind.SUFFIXES]
@@ -120,7 +122,10 @@ class _Job:
                     totals.bytes += getattr(piece.rows, "nbytes", 0)
                     show(piece.progress)
                 written.result()
-            totals.bytes += source[0] * (totals.bytes == before.bytes)
+                # Readers take a folder's columns from its first file.
+                if totals.documents == before.documents and (sample := self._first_piece()):
+                    writer.write(self._encode(sample._replace(rows=sample.rows[:0])))
+            totals.bytes += source.size * (totals.bytes == before.bytes)
             for partial in partials:
                 with partial.open("ab") as file:
                     os.fsync(file.fileno())
@@ -133,6 +138,9 @@ class _Job:
         finally:
             for partial in partials:
                 partial.unlink(missing_ok=True)
+
+    def _first_piece(self) -> corpus.Piece | None:
+        return next((piece for path in self._inputs for piece in corpus.pieces(path, self._options.field)), None)
 
     def _encode(self, piece: corpus.Piece) -> Any:
         try:

@@ -8,13 +8,21 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokpool._cli.model import CommandError
 
 # Every release reads all earlier formats. tests/data holds a folder of each.
 FORMAT = 1
 NAME = ".tokpool-encode.jsonl"
+
+
+class Source(NamedTuple):
+    """An input. The last two change when it does."""
+
+    path: str
+    size: int
+    changed_ns: int
 
 
 def identity(tokenizer: Any) -> str:
@@ -59,15 +67,21 @@ class Journal:
         if not whole:
             self._append(header)
 
-    def done(self, stem: str, source: list[int]) -> dict[str, Any] | None:
+    def done(self, stem: str, source: Source) -> dict[str, Any] | None:
         """The output's entry, if it is whole and its input is as it was."""
         entry = self._entries.get(stem)
-        if entry is None or entry["input"] != source or not all(map(self._exists, entry["files"])):
+        is_same = entry is not None and entry["input"][1:] == [source.size, source.changed_ns]
+        if entry is not None and not is_same and entry["input"][0] != source.path:
+            raise CommandError(
+                f"{self._folder} holds {stem}, which is of {entry['input'][0]} and not of {source.path}; give the "
+                "earlier inputs first, or pass another --output"
+            )
+        if entry is None or not is_same or not all(map(self._exists, entry["files"])):
             return None
         is_whole = all((self._folder / name).stat().st_size == size for name, size in entry["files"].items())
         return entry if is_whole else None
 
-    def record(self, stem: str, source: list[int], sizes: dict[str, int], documents: int, tokens: int) -> None:
+    def record(self, stem: str, source: Source, sizes: dict[str, int], documents: int, tokens: int) -> None:
         """Before the files get their names, so that no file with its name is missing here."""
         self._append({"output": stem, "input": source, "files": sizes, "documents": documents, "tokens": tokens})
 

@@ -14,11 +14,13 @@ Prompt = str | Chat
 
 # How files start that are not text.
 PARQUET = b"PAR1"
-CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
 
 _CHAT_KEYS = ("messages", "conversations")
 KEYS = (*_CHAT_KEYS, "text", "prompt", "input")
 _OPTIONS = ("tools", "documents", "chat_template", "add_generation_prompt", "continue_final_message")
+# All that is read of a record.
+READ = (*KEYS, *_OPTIONS, "body", "system", "chat_template_kwargs")
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
 
 
@@ -93,7 +95,7 @@ def _of_value(value: Any, name: str, record: dict[str, Any]) -> list[Prompt]:
             f"{name} must be a string, not {type(value).__name__}, or a list of strings or of messages"
         )
     try:
-        json.dumps(prompts, ensure_ascii=False).encode()
+        json.dumps(prompts, ensure_ascii=False, default=str).encode()
     except UnicodeEncodeError:
         raise RecordError(f"{name} has half of a surrogate pair, which is not valid text") from None
     return prompts

@@ -39,7 +39,7 @@ def _claim(method: str) -> Claim:
 
 
 NATIVE = {method: _claim(method) for method in _native.native_methods()}
-_LEFT_BY_CHATS = ("get_chat_template", "_compile_jinja_template", "get_json_schema")
+_LEFT_BY_CHATS = ("get_chat_template", "_compile_jinja_template", "get_json_schema", "convert_to_tensors")
 # What the Python package stands in for.
 IN_PYTHON = {
     # Only its look at the ids, for where `_decode` is not known.

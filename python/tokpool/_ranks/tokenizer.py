@@ -1,5 +1,6 @@
 """The subclass of such a tokenizer's own class."""
 
+import copy
 import functools
 import logging
 import sys
@@ -11,7 +12,7 @@ from transformers import BatchEncoding, PreTrainedTokenizerBase
 from tokpool import _native, _types
 from tokpool._chat import apply, beneath
 from tokpool._chat.template import DeclinedError
-from tokpool._classes import OnInstances, deep_or_same
+from tokpool._classes import OnInstances, deep_or_same, forward
 from tokpool._extras import Extras
 from tokpool._known import survey
 from tokpool._ranks import core, shortcuts
@@ -19,8 +20,7 @@ from tokpool._ranks.shortcuts import BARE_CALL, ROUND_TRIP, RUNS
 
 logger = logging.getLogger("tokpool")
 
-# A container of more items is a vocabulary, whose items need no copies.
-_LARGE = 1000
+_COPYING = ("__deepcopy__", "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
 _MISTRAL = "transformers.tokenization_mistral_common"
 _NO_OPTIONS = {"padding": False, "truncation": False, "max_length": None, "return_tensors": None}
 _COLUMNS = ["input_ids", "attention_mask"]
@@ -33,20 +33,21 @@ class Ranked(_types.Tokenizer):
     _tokpool_original: ClassVar[Any]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        _fill(self, vars(self._tokpool_original(*args, **kwargs)))
+        take_over(self, self._tokpool_original(*args, **kwargs))
 
     def __copy__(self) -> Any:
         return _fill(_native.Handle.__new__(type(self)), vars(self))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return _fill(new := _native.Handle.__new__(type(self)), _copied_attributes(self, memo | {id(self): new}))
+        new = memo[id(self)] = _native.Handle.__new__(type(self))
+        if _overrides(self._tokpool_original, *_COPYING):
+            return take_over(new, copy.deepcopy(_plain(self), memo))
+        return _fill(new, _copied_attributes(self, memo))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         if "_tokpool_original" not in vars(type(self)) and type(self).__reduce__ is not object.__reduce__:
             return self.__reduce__()
-        plain = object.__new__(self._tokpool_original)
-        vars(plain).update(vars(self))
-        return adopt, (plain,)
+        return blank, (self._tokpool_original,), (_plain(self),), None, None, restore
 
     def _encode_plus(self, *args: Any, **kwargs: Any) -> Any:
         direct = None if kwargs.get("sanitize_control_tokens") else _direct(self)
@@ -101,17 +102,46 @@ def _bare_call(tokenizer: Any, text: str, add_special_tokens: Any = True, **opti
 
 
 def adopt(plain: Any) -> Any:
-    """Takes over a plain tokenizer that nobody else holds. Pickles name this function."""
-    return _fill(_blank(type(plain)), vars(plain))
+    """Takes over a plain tokenizer that nobody else holds."""
+    return take_over(blank(type(plain)), plain)
+
+
+def take_over(tokenizer: Any, plain: Any) -> Any:
+    _fill(tokenizer, vars(plain))
+    forward(plain, tokenizer)
+    return tokenizer
 
 
 def copy_of(plain: Any) -> Any:
-    new = _blank(type(plain))
+    new = blank(type(plain))
     return _fill(new, _copied_attributes(plain, {id(plain): new}))
 
 
-def _blank(original: Any) -> Any:
+def _plain(tokenizer: Any) -> Any:
+    """For the class's own code to copy or to store."""
+    plain = object.__new__(tokenizer._tokpool_original)
+    vars(plain).update(vars(tokenizer))
+    return plain
+
+
+# Pickles name the next two functions.
+
+
+def blank(original: Any) -> Any:
     return _native.Handle.__new__(_class_for(original))
+
+
+def restore(tokenizer: Any, state: tuple[Any]) -> None:
+    """A class with a `__reduce__` of its own may restore an object that others use too."""
+    [plain] = state
+    if _overrides(type(plain), "__reduce__", "__reduce_ex__"):
+        _fill(tokenizer, _copied_attributes(plain, {id(plain): tokenizer}))
+    else:
+        take_over(tokenizer, plain)
+
+
+def _overrides(cls: Any, *names: str) -> bool:
+    return any(getattr(cls, name, None) is not getattr(object, name, None) for name in names)
 
 
 def serve(holder: Any) -> tuple[list[Any], str]:
@@ -147,7 +177,8 @@ def _copied_attributes(tokenizer: Any, memo: dict[int, Any]) -> dict[str, Any]:
         vars(memo[key]).update({name: memo.get(id(value), value) for name, value in vars(each).items()})
 
     def copied(value: Any) -> Any:
-        return value.copy() if isinstance(value, dict | list) and len(value) > _LARGE else deep_or_same(value, memo)
+        is_vocabulary = type(value) is dict and set(map(type, value.values())) <= {str, bytes, int}
+        return memo.setdefault(id(value), value.copy()) if is_vocabulary else deep_or_same(value, memo)
 
     return {name: copied(value) for name, value in vars(tokenizer).items()}
 
@@ -172,9 +203,10 @@ def _class_for(original: Any) -> Any:
         return super(cls, self).__call__(*args, **kwargs) if result is None else result
 
     def apply_chat_template(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        reasons = _surveyed(type(self), survey.watched(vars(self))).in_python().reasons
+        own: Any = type(self)
+        reasons = _surveyed(own, survey.watched(vars(self))).in_python().reasons
         try:
-            return apply.known(self, reasons | {"sanitizing": "it runs on tiktoken"}, *args, **kwargs)
+            return apply.known(self, reasons | {"sanitizing": "it runs on tiktoken"}, lambda _: None, *args, **kwargs)
         except DeclinedError:
             return super(cls, self).apply_chat_template(*args, **kwargs)
 
