@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import tokpool
 import zoo
+from same import is_qualified
 
 LARGE = zoo.TEXT * 200
 CHAT = [{"role": "user", "content": "hello"}]
@@ -43,6 +44,7 @@ class Counting(ThreadPoolExecutor):
 )
 def test_only_large_calls_leave_the_loop(method, argument, kwargs, leaves):
     reference, tok = zoo.pair("smollm2")
+    leaves = leaves or ("decode" in method and not is_qualified("decoding"))
     with Counting(1) as executor:
         got = asyncio.run(getattr(tokpool.AsyncTokenizer(tok, executor), method)(argument, **kwargs))
     assert (got, executor.submitted) == (getattr(reference, method)(argument, **kwargs), leaves)

@@ -149,6 +149,7 @@ def test_work_is_counted_exactly_under_threads():
     assert counts == [601, 601 * len(ids), 200 * len(ids)]
 
 
+@qualifies(needs=("encoding", "padding", "decoding"))
 def test_slow_calls_are_counted_by_their_reason():
     _, tok = zoo.fresh_pair("qwen")
     assert not hasattr(tok, "no_such_attribute")

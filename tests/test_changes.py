@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 import tokpool
 import zoo
-from same import assert_same, compares, is_native
+from same import assert_same, compares, is_native, is_qualified
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 from tokpool import _native
 
@@ -270,7 +270,8 @@ def test_later_overrides_are_never_bypassed():
     with mock.patch.object(tok, "_decode", return_value="patched"):
         assert tok.decode(quiet) == "patched"
     assert tok.decode(quiet) == "log"
-    assert is_native(lambda: tok.decode(tok.encode("log")))
+    assert is_native(lambda: tok.encode("log"))
+    assert is_native(lambda: tok.decode(quiet)) == is_qualified("decoding")
 
 
 def test_dropout_gives_alignments_for_the_ids_it_returned():

@@ -6,6 +6,7 @@ import enum
 import operator
 import os
 import re
+import sys
 import time
 from unittest import mock
 
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 import tokpool
 import zoo
-from same import assert_same, is_native, is_qualified, qualifies
+from same import assert_same, is_qualified, qualifies
 from template_maker import Maker
 from transformers import tokenization_utils_base
 from transformers.utils.chat_template_utils import _compile_jinja_template
@@ -152,8 +153,14 @@ def test_where_jinja_renders_a_plain_chat_is_not_prepared(extra, arguments):
     arguments, before = arguments | {"chat_template": source + "{{ messages[0].content }}"}, slow_renders(tokenizers[1])
     assert assert_same(tokenizers, lambda tok: tok.apply_chat_template(chat, **arguments))
     assert slow_renders(tokenizers[1]) == before + 1
-    if is_qualified("encoding", "chats") and not extra and "mood" not in arguments:
-        assert is_native(lambda: tokenizers[1].apply_chat_template(chat, **arguments))
+    called = []
+    sys.setprofile(lambda frame, *_: called.append(frame.f_code.co_name))
+    try:
+        tokenizers[1].apply_chat_template(chat, **arguments)
+    finally:
+        sys.setprofile(None)
+    is_direct = is_qualified("chats") and not extra and "mood" not in arguments
+    assert ("render_jinja_template" in called) != is_direct
 
 
 def test_a_function_that_is_changed_gets_a_new_schema():

@@ -11,7 +11,7 @@ import pytest
 import tokpool
 import transformers
 import zoo
-from same import assert_same, is_native
+from same import assert_same, is_native, is_qualified
 from test_classes import build
 from tokpool import _native
 from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
@@ -45,7 +45,7 @@ def bert():
 
 @pytest.mark.parametrize("name", CALLS)
 def test_the_usual_calls_are_native(name, bert):
-    assert is_native(lambda: CALLS[name](bert[1]))
+    assert is_native(lambda: CALLS[name](bert[1])) or ("decode" in name and not is_qualified("decoding"))
     assert not is_native(lambda: CALLS[name](bert[0]))
 
 

@@ -1,12 +1,14 @@
 """`decode_stream`."""
 
+import copy
+
 import numpy as np
 import pytest
 import tokpool
 import zoo
 from hypothesis import given
 from hypothesis import strategies as st
-from same import is_qualified
+from same import is_qualified, qualifies
 from test_parity import texts
 
 
@@ -54,6 +56,16 @@ def test_skipped_tokens_do_not_push_the_context_out():
     assert "".join(pieces(tok, second, prompt_ids=prompt, skip_special_tokens=True)) == " customs"
 
 
+@pytest.mark.parametrize("name", ["mistral", "llama2", "gpt2"])
+@given(st.text("aé ᄀ𐀀\x80\ufffd👩", max_size=60))
+def test_a_class_with_its_own_decode_streams_runs_of_byte_tokens(name, text):
+    reference, tok = zoo.pair(name)
+    own, ids = copy.copy(tok), reference.encode(text)
+    own._decode = own._decode
+    assert "".join(pieces(own, ids)) == reference.decode(ids, clean_up_tokenization_spaces=False)
+
+
+@qualifies("decoding")
 def test_an_invalid_fallback_run_keeps_its_valid_start():
     tok = zoo.pair("mistral")[1]
     ids = tok.convert_tokens_to_ids(["a", "<0x41>", "<0xE2>", "<0x41>", "<0x42>", "a", "<0xE2>"])

@@ -211,6 +211,8 @@ def test_building_a_large_result_gives_way_to_threads_and_signals(build):
             seen["thread"].append(gc.get_count()[0])
 
     before = signal.signal(signal.SIGALRM, lambda *_: seen["signal"].append(gc.get_count()[0]))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(0.0002)
     gc.collect()
     gc.disable()
     with ThreadPoolExecutor(1) as pool:
@@ -224,6 +226,7 @@ def test_building_a_large_result_gives_way_to_threads_and_signals(build):
             signal.signal(signal.SIGALRM, before)
             done.set()
             gc.enable()
+            sys.setswitchinterval(interval)
     assert len(result["input_ids"]) >= 200_000
     for counts in seen.values():
         assert len({count for count in counts if total / 10 < count < total * 9 / 10}) > 2

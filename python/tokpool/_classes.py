@@ -31,7 +31,9 @@ def is_pooled(tokenizer: object) -> bool:
 def forward(plain: Any, tokenizer: Any) -> None:
     """Makes a tokenizer that was taken over stand for the new one. A bound method or a closure may still hold it."""
     original: Any = type(plain)
-    object.__setattr__(plain, "__dict__", {"tokenizer": tokenizer})
+    # Without a GIL, a replaced `__dict__` lingers, and its backend would seem to be in someone's hands.
+    vars(plain).clear()
+    vars(plain)["tokenizer"] = tokenizer
     object.__setattr__(plain, "__class__", _forwarding(original))
 
 

@@ -42,6 +42,8 @@ class _Window:
         self._skipped = set(tokenizer.all_special_ids) if skip_special_tokens else set()
         self._window: list[int] = []
         self._text, self._sent, self._unsure = "", 0, 0
+        # How many of the last ids have each only added replacement characters.
+        self._broken = 0
         ids = _native.checked_ids(prompt_ids, "prompt_ids")
         context = [id for id, before in zip(ids, [None, *ids], strict=False) if not self._repeats_nothing(before, id)]
         for id in context[-4 * _CONTEXT :]:
@@ -55,9 +57,16 @@ class _Window:
             return self._take(len(self._text))
         if not (self._window and self._repeats_nothing(self._window[-1], id)):
             self._window.append(id)
-        self._text = self._decode(self._window)
-        new = self._take(max(len(self._text.rstrip("\ufffd")), len(self._text) - _UNFINISHED))
-        if len(self._window) >= 2 * _CONTEXT:
+        before, self._text = self._text, self._decode(self._window)
+        whole = len(self._text.rstrip("\ufffd"))
+        if whole == len(self._text) or len(self._text) < len(before):
+            self._broken = 0
+        else:
+            self._broken += len(self._text) > len(before)
+        # With byte tokens, one unfinished character turns their whole run into replacement characters.
+        is_invalid = self._broken > _UNFINISHED
+        new = self._take(max(whole, len(self._text) - _UNFINISHED) if is_invalid else whole)
+        if len(self._window) >= (4 if self._broken else 2) * _CONTEXT:
             self._shorten()
         return new
 
@@ -77,7 +86,7 @@ class _Window:
         # Prefer a start that is not inside a character.
         for keep in range(_CONTEXT, _CONTEXT + _UNFINISHED + 1):
             text = self._decode(self._window[-keep:])
-            if not text.startswith("\ufffd"):
+            if not text.startswith("\ufffd") or self._text.endswith(text):
                 break
         self._sent = max(0, self._sent - len(self._text) + len(text))
         self._window, self._text = self._window[-keep:], text

@@ -12,8 +12,11 @@ from tokpool._chat import beneath
 from tokpool._chat import template as templates
 from tokpool._chat import tools as functions
 from tokpool._chat.sanitizing import Sanitizer
-from tokpool._chat.template import CONTINUATION, ByJinja, DeclinedError, Rendered, Template
+from tokpool._chat.template import CONTINUATION, DeclinedError, Rendered
 from tokpool._encodings import Encodings
+
+# Takes the reason for a slow call.
+Counter = Callable[[str], None]
 
 _SEQUENCES = (list, tuple)
 _GENERATION = re.compile(r"\{%-?\s*generation\s*-?%\}")
@@ -44,7 +47,7 @@ def choosing_template(get_chat_template: Callable[..., Any], tokenizer: Any, /, 
 def known(
     tokenizer: Any,
     reasons: dict[str, str],
-    count: Callable[[str], None],
+    count: Counter,
     /,
     conversation: Any = None,
     tools: Any = None,
@@ -92,13 +95,8 @@ def known(
     if not usual:
         raise DeclinedError("its arguments have no native form")
     source = beneath.plain(tokenizer.get_chat_template(chat_template, tools))
-    template: Template | ByJinja
-    try:
-        template = templates.native(source)
-    except DeclinedError as declined:
-        if masks or type(source) is not str or not _native.native_templates():
-            raise
-        template = ByJinja(source, declined, count)
+    if type(source) is not str or not _native.native_templates():
+        raise DeclinedError(templates.hindrance() or "the template is no str")
     if masks and not _GENERATION.search(source):
         raise DeclinedError("the template has no generation block")
 
@@ -109,12 +107,14 @@ def known(
     given = tokenizer.special_tokens_map
     schemas = None if tools is None else list(map(functions.schema, tools))
     given.update(kwargs, tools=schemas, documents=documents, add_generation_prompt=add_generation_prompt)
-    render = functools.partial(_continuing, source) if continue_final_message else _render
+    render = functools.partial(
+        _continuing if continue_final_message else _render, source, given, None if masks else count
+    )
     if batched := isinstance(conversation[0], _SEQUENCES):
-        texts, generations, _ = zip(*(render(template, given, messages) for messages in conversation), strict=True)
+        texts, generations, _ = zip(*map(render, conversation), strict=True)
         text: Any = list(texts)
     else:
-        text, blocks, _ = render(template, given, conversation)
+        text, blocks, _ = render(conversation)
         generations = (blocks,)
     if not tokenize:
         return text
@@ -140,19 +140,33 @@ def _are_dicts(values: Any) -> bool:
     return type(values) in _SEQUENCES and all(type(value) is dict for value in values)
 
 
-def _render(template: Template | ByJinja, given: dict[str, Any], messages: Any) -> Rendered:
-    rendered = template.render(messages, given, prepare=True)
-    if rendered is None:
-        raise DeclinedError("the template raised, ran long, or met what has no native form")
-    return rendered
+def _render(source: str, given: dict[str, Any], count: Counter | None, messages: Any) -> Rendered:
+    """With `count`, Jinja2 gets what native code declines, if transformers' preparation would leave that as it is."""
+    try:
+        if rendered := templates.native(source).render(messages, given, prepare=True):
+            return rendered
+        reason = "the template raised, ran long, or met what has no native form"
+    except DeclinedError as declined:
+        reason = str(declined)
+    if count is None or not _are_plain(messages) or not {*map(type, given.values())} <= {str, bool, int, type(None)}:
+        raise DeclinedError(reason)
+    count(reason)
+    return templates.compile_with_jinja(source).render(messages=templates.copied(messages), **given), [], None
 
 
-def _continuing(source: str, template: Template | ByJinja, given: dict[str, Any], messages: Any) -> Rendered:
+def _are_plain(messages: Any) -> bool:
+    return type(messages) is list and all(
+        type(message) is dict and message.keys() == {"role", "content"} and {*map(type, message.values())} == {str}
+        for message in messages
+    )
+
+
+def _continuing(source: str, given: dict[str, Any], count: Counter | None, messages: Any) -> Rendered:
     """The text up to the end of the last message's content, which a tag marks."""
     content = messages[-1].get("content") if messages and _are_dicts(messages) else None
     if type(content) is not str or "content" not in source:
         raise DeclinedError("the final message is not plain text")
-    text = _render(template, given, [*messages[:-1], messages[-1] | {"content": content + CONTINUATION}])[0]
+    text = _render(source, given, count, [*messages[:-1], messages[-1] | {"content": content + CONTINUATION}])[0]
     if CONTINUATION.strip() not in text or content.strip() not in text:
         raise DeclinedError("the template drops the final message")
     return templates.without_continuation(text), [], None

@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tokpool import _native
@@ -87,27 +87,6 @@ class Template:
         if rendered and (records := _records.get(None)) is not None:
             records.append(Record(self._native, copied(messages), variables, times, prepare, rendered[0]))
         return rendered
-
-
-class ByJinja(NamedTuple):
-    """In a `Template`'s place, for chats that transformers' known preparation would leave as they are.
-
-    That preparation takes as long as Jinja2's rendering.
-    """
-
-    source: str
-    declined: DeclinedError
-    note: Callable[[str], None]
-
-    def render(self, messages: Any, variables: dict[str, Any], *, prepare: bool) -> Rendered:
-        are_plain = type(messages) is list and all(
-            type(message) is dict and message.keys() == {"role", "content"} and {*map(type, message.values())} == {str}
-            for message in messages
-        )
-        if not are_plain or not {*map(type, variables.values())} <= {str, bool, int, type(None)}:
-            raise self.declined
-        self.note(str(self.declined))
-        return compile_with_jinja(self.source).render(messages=copied(messages), **variables), [], None
 
 
 class Record(NamedTuple):
