@@ -1,10 +1,11 @@
 //! Spreads a batch or a long text over cores.
 
+use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use crate::config::THREADS;
-use crate::error::contain;
+use crate::error::{Result, contain};
 
 mod cores;
 pub mod effort;
@@ -29,9 +30,19 @@ pub fn follow_environment(parallelism: Option<&str>, rayon_threads: Option<&str>
     }
 }
 
+thread_local!(static ALONE: Cell<bool> = const { Cell::new(false) });
+
+/// Runs `work` with no helpers, which shorten a call but add a quarter to its CPU time.
+pub fn alone<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
+    let before = ALONE.replace(true);
+    let result = contain(work);
+    ALONE.set(before);
+    result
+}
+
 /// How many threads a call may use.
 pub fn limit() -> usize {
-    if SWITCHED_OFF.load(Relaxed) {
+    if SWITCHED_OFF.load(Relaxed) || ALONE.get() {
         return 1;
     }
     // Helpers keep the cores that they started with.

@@ -13,8 +13,9 @@ use super::{inputs, work};
 use crate::chat::is_space;
 use crate::encode::{self, Input};
 use crate::lexicon::Added;
+use crate::parallel;
 use crate::snapshot::{Parts, Snapshot};
-use crate::tokens::Item;
+use crate::tokens::{Item, Tokens};
 use crate::vocabulary::Vocabulary;
 
 /// `pre_tokenizer` is that part's JSON.
@@ -36,7 +37,7 @@ pub fn engine_of_ranks(ranks: &Bound<PyDict>, pre_tokenizer: &[u8], specials: Ve
     Ok(Engine::of(py, snapshot, Arc::default()))
 }
 
-/// The ids of a text, each plus `shift`.
+/// The ids of a text, each plus `shift`. As in tiktoken, one call uses one thread.
 #[pyfunction]
 pub fn encode_ranked<'py>(
     engine: &Engine,
@@ -49,8 +50,12 @@ pub fn encode_ranked<'py>(
     let given = [Item { first: Input::Text(inputs::text(text)?), second: None }];
     let ids = work::run(py, encode::effort(snapshot, &given, false), || {
         given[0].first.admit()?;
-        let tokens = encode::tokens(snapshot, &given[0].first, !with_specials, None)?;
-        Ok(Vec::from_iter(tokens.ids().iter().map(|id| id + shift)))
+        let mut ids = match parallel::alone(|| encode::tokens(snapshot, &given[0].first, !with_specials, None))? {
+            Tokens::Ids(ids) => ids,
+            other => other.ids().to_vec(),
+        };
+        ids.iter_mut().for_each(|id| *id += shift);
+        Ok(ids)
     })?;
     counts.count_encoded(1, ids.len());
     let mut list = NewList::new(py, ids.len())?;

@@ -52,8 +52,9 @@ _known = functools.lru_cache(64)(Known)
 
 
 def known(cls: type, names: tuple[str, ...]) -> Known:
-    if not _known(cls, names).bindings.hold():
-        _known.cache_clear()
+    if (found := _known(cls, names)).bindings.hold():
+        return found
+    _known.cache_clear()
     return _known(cls, names)
 
 
@@ -94,18 +95,14 @@ def _sources(tokenizer: Any) -> tuple[int, ...]:
     return id(ids), len(ids), id(tokens), len(tokens), id(tokenizer.tokens_trie)
 
 
-class _Run:
-    """Passes for one token, and holds the ids of many."""
-
-    def __init__(self, ids: list[int]) -> None:
-        self.ids = ids
-
-
 class Direct:
     """What transformers' own `_encode_plus` and `tokenize` get as `self`, so that ids stay ids."""
 
     def __init__(self, tokenizer: Any, tables: Tables) -> None:
         self._tokpool_tokenizer, self.tokens_trie = tokenizer, tables
+        # These are read for each added token in the text.
+        self._added_tokens_encoder = tokenizer._added_tokens_encoder
+        self._added_tokens_decoder = tokenizer._added_tokens_decoder
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._tokpool_tokenizer, name)
@@ -113,13 +110,14 @@ class Direct:
     def tokenize(self, text: str, **kwargs: Any) -> Any:
         return type(self._tokpool_tokenizer).tokenize(self, text, **kwargs)
 
-    def _tokenize(self, text: str) -> list[_Run]:
-        return [_Run(self._tokpool_tokenizer.encode(text))]
+    def _tokenize(self, text: str) -> list[tuple[list[int]]]:
+        """The tuple passes for one token."""
+        return [(self._tokpool_tokenizer.encode(text),)]
 
     def convert_tokens_to_ids(self, tokens: Any) -> list[int]:
         ids, convert = list[int](), self._tokpool_tokenizer._convert_token_to_id_with_added_voc
         for token in tokens:
-            ids += token.ids if type(token) is _Run else [convert(token)]
+            ids += token[0] if type(token) is tuple else (convert(token),)
         return ids
 
 

@@ -192,9 +192,11 @@ def _class_for(original: Any) -> Any:
     namespace = {"_tokpool_original": original, "__module__": original.__module__, "__doc__": original.__doc__}
 
     def split_runs(self: Any, *args: Any, **kwargs: Any) -> Iterator[str]:
-        is_usual = not kwargs and list(map(type, args)) == [str, int] and args[0] and args[1] > 0
-        if is_usual and not shortcuts.known(original, (RUNS,)).unknown and not _native.may_have_run(*args):
-            return iter(args[:1])
+        text, longest = args if len(args) == 2 and not kwargs else (None, None)
+        if type(text) is str and type(longest) is int and text and longest > 0:
+            is_whole = len(text) <= longest or not _native.may_have_run(text, longest)
+            if is_whole and not shortcuts.known(original, (RUNS,)).unknown:
+                return iter((text,))
         return getattr(super(cls, self), RUNS)(*args, **kwargs)  # type: ignore[no-any-return]
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -227,7 +229,7 @@ def describe(tokenizer: Any) -> dict[str, Any]:
         "native_calls": False,
         "native_decoding": False,
         "slow_calls": {},
-        "batch_threads": _native.batch_threads(),
+        "batch_threads": 1,
     }
     found |= {"texts_encoded": 0, "tokens_encoded": 0, "tokens_decoded": 0}
     if tokenizer._tokpool_reason or not cores:
