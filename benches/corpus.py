@@ -99,17 +99,19 @@ def main() -> int:
     jobs, rows = {"datasets": on_datasets, "polars": on_polars, "ray": on_ray}, []
     with tempfile.TemporaryDirectory() as folder:
         files = [f"{folder}/{index}.parquet" for index in range(FILES * args.times)]
-        for index, file in enumerate(files):
-            texts = [prompts[(index % FILES * count + row) % len(prompts)] for row in range(count)]
+        for index, file in enumerate(files[:FILES]):
+            texts = [prompts[(index * count + row) % len(prompts)] for row in range(count)]
             pq.write_table(pa.table({"text": texts}), file)
+            for again in files[index + FILES :: FILES]:
+                os.link(file, again)
         for name in args.jobs.split(","):
             if name == "ray":
                 ray.init(
                     "local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", log_to_driver=False
                 )
-            start_up = timed(jobs[name], files[:1], args.folder, False)[0]
-            theirs, want = timed(jobs[name], files[:FILES], args.folder, True)
             ours, got = timed(jobs[name], files, args.folder, False)
+            theirs, want = timed(jobs[name], files[:FILES], args.folder, True)
+            start_up = timed(jobs[name], files[:1], args.folder, False)[0]
             speeds = args.megabytes / theirs, args.megabytes * args.times / ours
             same = "same" if got == want * args.times else "DIFFERENT"
             rows.append([name, theirs, ours, start_up, *speeds, speeds[1] / speeds[0], same])

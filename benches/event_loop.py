@@ -8,12 +8,13 @@ import argparse
 import asyncio
 import contextlib
 import functools
+import importlib
 import json
 import multiprocessing
 import os
-import runpy
 import socket
 import statistics
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -38,9 +39,11 @@ class Plain:
 
 def serve(way: str, model: str, listener: socket.socket) -> None:
     os.environ["MODEL"] = model
-    app, delays = runpy.run_path(str(Path(__file__).parent.parent / "examples/server.py"))["app"], list[float]()
+    sys.path.append(str(Path(__file__).parent.parent / "examples"))
+    example: Any = importlib.import_module("server")
+    app, delays = example.app, list[float]()
     if way != "tokpool":
-        app.state.tokenizer = Plain(model, threaded="threads" in way)
+        example.tokenizer = Plain(model, threaded="threads" in way)
 
     @app.get("/delays")
     async def take_delays() -> list[float]:

@@ -5,6 +5,7 @@ No model runs: each request's output is its own prompt. It needs the environment
 
 import argparse
 import importlib
+import os
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -33,19 +34,26 @@ def chats(turns: list[str], count: int) -> list[list[dict[str, str]]]:
     return [messages[20 * (i // 10) :][: 2 * (i % 10) + 1] for i in range(count)]
 
 
+def cpu_seconds(server: psutil.Process) -> float:
+    rust = (child for child in server.children(recursive=True) if child.name() == "vllm-rs")
+    return float(sum(sum(process.cpu_times()[:2]) for process in (server, *rust)))
+
+
 def measure(model: str, mode: str, turns: list[str], count: int) -> tuple[list[float], list[Any]]:
     """CPU milliseconds for each kind and then megabytes, and the answers."""
     figures, answers = [], []
-    with tempfile.TemporaryDirectory() as folder, servers.vllm(model, mode, Path(folder)) as server:
+    os.environ["VLLM_USE_RUST_FRONTEND"] = str(int(mode == "rust"))
+    flag = "auto" if mode == "rust" else mode
+    with tempfile.TemporaryDirectory() as folder, servers.vllm(model, flag, Path(folder)) as server:
         process = psutil.Process(server.process.pid)
         for index, options in enumerate(KINDS.values()):
             own = chats(turns[index * 2 * count :], count)
             requests = [{"model": model, "messages": chat, "ignore_eos": True, **options} for chat in own]
             server.post(PATH, requests[0])
-            before = sum(process.cpu_times()[:2])
+            before = cpu_seconds(process)
             with ThreadPoolExecutor(16) as pool:
                 replies = list(pool.map(server.post, [PATH] * count, requests))
-            figures.append((sum(process.cpu_times()[:2]) - before) / count * 1e3)
+            figures.append((cpu_seconds(process) - before) / count * 1e3)
             answers += [servers.streamed_text(r) if isinstance(r, list) else r["choices"] for r in replies]
         return [*figures, process.memory_info().rss / 2**20], answers
 
@@ -55,14 +63,19 @@ def main() -> int:
     parser.add_argument("--model", default=common.MODEL)
     parser.add_argument("--text", help="a UTF-8 file of 1.5 MB or more to cut the turns from")
     parser.add_argument("--requests", type=int, default=200)
+    parser.add_argument("--rust", action="store_true", help="also measure vLLM's Rust front end")
     args = parser.parse_args()
     turns = common.chunks(common.text(args.text), 1200)
-    (before, want), (after, got) = (measure(args.model, mode, turns, args.requests) for mode in ("hf", "tokpool"))
+    (before, want), (after, got) = (measure(args.model, mode, turns, args.requests) for mode in ("auto", "tokpool"))
     names = [*(f"{kind}, CPU ms" for kind in KINDS), "Memory, MB"]
     common.print_table(
-        ["", "hf", "tokpool", "× less"], [(*row, row[1] / row[2]) for row in zip(names, before, after, strict=True)]
+        ["", "No flag", "tokpool", "× less"],
+        [(*row, row[1] / row[2]) for row in zip(names, before, after, strict=True)],
     )
     print(f"{sum(a != b for a, b in zip(want, got, strict=True))} of {len(want)} answers differ")
+    if args.rust:
+        figures = measure(args.model, "rust", turns, args.requests)[0]
+        common.print_table(["", "Rust front end"], zip(names[:-1], figures, strict=False))
     return want != got
 
 
