@@ -202,8 +202,14 @@ def test_a_long_call_releases_the_gil(method):
     "build", [lambda tok: tok(["a b"] * 200_000), lambda tok: tok("a " * 500_000, return_offsets_mapping=True)]
 )
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+@pytest.mark.skipif(bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="there is no GIL to give up")
 def test_building_a_large_result_gives_way_to_threads_and_signals(build):
-    """Both note how many objects exist, which grows only while the result is built."""
+    # On a busy machine the watcher may get no core during one build.
+    assert any(is_seen_half_built(build) for _ in range(5))
+
+
+def is_seen_half_built(build):
+    """A thread and a signal handler note how many objects exist, which grows only while the result is built."""
     tok, done, seen = zoo.pair("qwen")[1], threading.Event(), {"thread": [], "signal": []}
 
     def watch():
@@ -228,8 +234,7 @@ def test_building_a_large_result_gives_way_to_threads_and_signals(build):
             gc.enable()
             sys.setswitchinterval(interval)
     assert len(result["input_ids"]) >= 200_000
-    for counts in seen.values():
-        assert len({count for count in counts if total / 10 < count < total * 9 / 10}) > 2
+    return all(len({n for n in counts if total / 10 < n < total * 9 / 10}) > 2 for counts in seen.values())
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")

@@ -27,6 +27,7 @@ __all__ = [
     "checked_items",
     "common_state",
     "connect",
+    "defer_counting",
     "encode_column",
     "encode_ranked",
     "engine_of_ranks",
