@@ -97,7 +97,8 @@ def test_the_engine_and_the_shortcuts_are_taken(tokenizers):
     assert tokpool.info(tok)["tokens_encoded"] - before >= 2 * count - 4
     if is_qualified("ranks") and (tok.__class__.__name__ == CLASS or core.paths(tok)[0][-2].__dict__.get("encode")):
         assert len(calls) < 200
-        assert not {"_split_whitespaces_or_nonwhitespaces", "cut_text", "prepare_for_model"} & set(calls)
+        skipped = {"_split_whitespaces_or_nonwhitespaces", "cut_text", "_convert_token_to_id", "prepare_for_model"}
+        assert not skipped & set(calls)
     assert not isinstance(core.paths(reference)[0][-1]._core_bpe, core.Core)
 
 

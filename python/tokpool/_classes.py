@@ -4,6 +4,7 @@ import copy
 import functools
 import operator
 import pickle
+from collections.abc import Mapping
 from types import MethodType
 from typing import Any
 
@@ -26,6 +27,18 @@ class OnInstances:
 def is_pooled(tokenizer: object) -> bool:
     """Whether it is tokpool's, and not of the kind that runs on tiktoken."""
     return hasattr(type(tokenizer), "_tokpool_dispatchers")
+
+
+def overrides(cls: type, *names: str) -> bool:
+    """Whether it has any of these otherwise than `object` has."""
+    return any(getattr(cls, name, None) is not getattr(object, name, None) for name in names)
+
+
+def plain_with(cls: type, attributes: Mapping[str, Any]) -> Any:
+    """An instance of a model's own class, for that class's own code to copy or to store."""
+    plain: Any = object.__new__(cls)
+    vars(plain).update(attributes)
+    return plain
 
 
 def forward(plain: Any, tokenizer: Any) -> None:

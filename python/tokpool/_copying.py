@@ -10,7 +10,7 @@ from tokpool._backend.package import Tokenizer
 from tokpool._backend.parts import apply_settings, build_backend, build_model, read_settings
 from tokpool._backend.reading import Reading
 from tokpool._backend.twin import patches_of
-from tokpool._classes import deep_or_same, forward
+from tokpool._classes import deep_or_same, forward, plain_with
 from tokpool._publishing import attach
 from tokpool._state import Shared, attributes_of
 
@@ -59,7 +59,7 @@ def plain_copy(source: Any) -> Any:
     reading = published.reading
     model = reading.model.handle if reading.model_fault else build_model(*reading.model_state())
     backend = _rebuilt(source._tokpool_original, attributes, published.shared.backend, reading, model)
-    return _plain(source._tokpool_original, _derived.expanded(attributes) | {"_tokenizer": backend})
+    return plain_with(source._tokpool_original, _derived.expanded(attributes) | {"_tokenizer": backend})
 
 
 def _fill(
@@ -95,13 +95,7 @@ def _install(original: type, attributes: dict[str, Any], backend: Tokenizer) -> 
     # CLIP replaces `decode` on the instance, with a function bound to that very backend.
     if patch := getattr(original, "_wrap_decode_method_backend_tokenizer", None):
         vars(backend).pop("decode", None)
-        patch(_plain(original, {"_tokenizer": backend}))
-
-
-def _plain(cls: type, attributes: dict[str, Any]) -> Any:
-    plain: Any = object.__new__(cls)
-    vars(plain).update(attributes)
-    return plain
+        patch(plain_with(original, {"_tokenizer": backend}))
 
 
 def get_state(tokenizer: Any) -> dict[str, Any]:
@@ -115,7 +109,7 @@ def get_state(tokenizer: Any) -> dict[str, Any]:
             parts[name] = b"null"  # the class puts it back, as RoFormer does
     if original.__getstate__ is not object.__getstate__ or hasattr(original, "__setstate__"):
         attributes["_tokenizer"] = build_backend(reading.model.handle, parts, reading.added.values())
-        attributes = _plain(original, _derived.expanded(attributes)).__getstate__()
+        attributes = plain_with(original, _derived.expanded(attributes)).__getstate__()
     attributes.pop("_tokenizer", None)
     attributes, forms = _derived.to_store(attributes, reading.engine)
     return {
@@ -139,7 +133,7 @@ def set_state(tokenizer: Any, state: dict[str, Any]) -> None:
     model = build_model(*state["model"])
     backend = build_backend(model, state["parts"], (Added(*token) for token in state["added"]))
     attributes = state["attributes"] | {"_tokenizer": backend}
-    plain = _plain(tokenizer._tokpool_original, attributes)
+    plain = plain_with(tokenizer._tokpool_original, attributes)
     if hasattr(tokenizer._tokpool_original, "__setstate__"):
         plain.__setstate__(attributes)
     _install(tokenizer._tokpool_original, vars(plain), backend)

@@ -99,9 +99,7 @@ class Session:
             return result
         if self.lends(result):
             result = self._shared.hand_out()
-        backend = self._twin.backend
-        keeping = [name for name, value in attributes_of(self._tokenizer).copy().items() if value is backend]
-        del backend  # or it would count as held
+        keeping = [name for name, value in attributes_of(self._tokenizer).copy().items() if self.lends(value)]
         attributes_of(self._tokenizer).update({name: self._shared.hand_out() for name in keeping})
         self._shared.take_back(self._twin)
         return result

@@ -11,6 +11,7 @@ from transformers import BatchEncoding, PreTrainedTokenizerFast
 from tokpool import _copying, _encodings, _methods, _native, _publishing, _types
 from tokpool._backend.package import Tokenizer
 from tokpool._chat import apply
+from tokpool._classes import overrides
 from tokpool._extras import Extras
 from tokpool._session import Session
 from tokpool._state import DICT, Shared, attributes_of
@@ -120,8 +121,7 @@ def _call_backend(view: Pooled) -> Any:
 
 
 def _pickles_itself(cls: type[Pooled]) -> bool:
-    original = vars(cls).get("_tokpool_original", object)
-    return original.__reduce__ is not object.__reduce__ or original.__reduce_ex__ is not object.__reduce_ex__
+    return overrides(vars(cls).get("_tokpool_original", object), "__reduce__", "__reduce_ex__")
 
 
 # Pickles name the next four functions.

@@ -70,13 +70,17 @@ class Journal:
     def done(self, stem: str, source: Source) -> dict[str, Any] | None:
         """The output's entry, if it is whole and its input is as it was."""
         entry = self._entries.get(stem)
-        is_same = entry is not None and entry["input"][1:] == [source.size, source.changed_ns]
-        if entry is not None and not is_same and entry["input"][0] != source.path:
+        if entry is None:
+            return None
+        earlier = Source(*entry["input"])
+        if (earlier.size, earlier.changed_ns) != (source.size, source.changed_ns):
+            if earlier.path == source.path:
+                return None
             raise CommandError(
-                f"{self._folder} holds {stem}, which is of {entry['input'][0]} and not of {source.path}; give the "
+                f"{self._folder} holds {stem}, which is of {earlier.path} and not of {source.path}; give the "
                 "earlier inputs first, or pass another --output"
             )
-        if entry is None or not is_same or not all(map(self._exists, entry["files"])):
+        if not all(map(self._exists, entry["files"])):
             return None
         is_whole = all((self._folder / name).stat().st_size == size for name, size in entry["files"].items())
         return entry if is_whole else None

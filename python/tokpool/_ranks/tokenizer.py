@@ -12,7 +12,7 @@ from transformers import BatchEncoding, PreTrainedTokenizerBase
 from tokpool import _native, _types
 from tokpool._chat import apply, beneath
 from tokpool._chat.template import DeclinedError
-from tokpool._classes import OnInstances, deep_or_same, forward
+from tokpool._classes import OnInstances, deep_or_same, forward, overrides, plain_with
 from tokpool._extras import Extras
 from tokpool._known import survey
 from tokpool._ranks import core, shortcuts
@@ -33,21 +33,21 @@ class Ranked(_types.Tokenizer):
     _tokpool_original: ClassVar[Any]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        take_over(self, self._tokpool_original(*args, **kwargs))
+        _adopt_into(self, self._tokpool_original(*args, **kwargs))
 
     def __copy__(self) -> Any:
         return _fill(_native.Handle.__new__(type(self)), vars(self))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         new = memo[id(self)] = _native.Handle.__new__(type(self))
-        if _overrides(self._tokpool_original, *_COPYING):
-            return take_over(new, copy.deepcopy(_plain(self), memo))
+        if overrides(self._tokpool_original, *_COPYING):
+            return _adopt_into(new, copy.deepcopy(plain_with(self._tokpool_original, vars(self)), memo))
         return _fill(new, _copied_attributes(self, memo))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         if "_tokpool_original" not in vars(type(self)) and type(self).__reduce__ is not object.__reduce__:
             return self.__reduce__()
-        return blank, (self._tokpool_original,), (_plain(self),), None, None, restore
+        return blank, (self._tokpool_original,), (plain_with(self._tokpool_original, vars(self)),), None, None, restore
 
     def _encode_plus(self, *args: Any, **kwargs: Any) -> Any:
         direct = None if kwargs.get("sanitize_control_tokens") else _direct(self)
@@ -103,10 +103,10 @@ def _bare_call(tokenizer: Any, text: str, add_special_tokens: Any = True, **opti
 
 def adopt(plain: Any) -> Any:
     """Takes over a plain tokenizer that nobody else holds."""
-    return take_over(blank(type(plain)), plain)
+    return _adopt_into(blank(type(plain)), plain)
 
 
-def take_over(tokenizer: Any, plain: Any) -> Any:
+def _adopt_into(tokenizer: Any, plain: Any) -> Any:
     _fill(tokenizer, vars(plain))
     forward(plain, tokenizer)
     return tokenizer
@@ -115,13 +115,6 @@ def take_over(tokenizer: Any, plain: Any) -> Any:
 def copy_of(plain: Any) -> Any:
     new = blank(type(plain))
     return _fill(new, _copied_attributes(plain, {id(plain): new}))
-
-
-def _plain(tokenizer: Any) -> Any:
-    """For the class's own code to copy or to store."""
-    plain = object.__new__(tokenizer._tokpool_original)
-    vars(plain).update(vars(tokenizer))
-    return plain
 
 
 # Pickles name the next two functions.
@@ -134,14 +127,10 @@ def blank(original: Any) -> Any:
 def restore(tokenizer: Any, state: tuple[Any]) -> None:
     """A class with a `__reduce__` of its own may restore an object that others use too."""
     [plain] = state
-    if _overrides(type(plain), "__reduce__", "__reduce_ex__"):
+    if overrides(type(plain), "__reduce__", "__reduce_ex__"):
         _fill(tokenizer, _copied_attributes(plain, {id(plain): tokenizer}))
     else:
-        take_over(tokenizer, plain)
-
-
-def _overrides(cls: Any, *names: str) -> bool:
-    return any(getattr(cls, name, None) is not getattr(object, name, None) for name in names)
+        _adopt_into(tokenizer, plain)
 
 
 def serve(holder: Any) -> tuple[list[Any], str]:
