@@ -1,7 +1,7 @@
 """The changeable side of a tokenizer: its real backend, and how a call knows that what it reads is current.
 
 Calls never use the real backend. They use a state: a `Reading` of it, a `Survey` of the class, and the attributes.
-Before each call, `rust/python/state.rs` asks one question about each of the three:
+Before each call, `rust/python/dispatch/state.rs` asks one question about each of the three:
 
 - *The attributes.* Is the state retired? A write retires it first. A method that is put into `__dict__` behind
   tokpool's back shows in their number.

@@ -182,7 +182,7 @@ def pooled_class(original: type) -> type[Pooled]:
     return cls
 
 
-# All that native code calls in this package. `rust/python/shim.rs` says what each is for.
+# All that native code calls in this package. `rust/python/dispatch/shim.rs` says what each is for.
 _native.connect(
     {
         "get_attributes": DICT.__get__,

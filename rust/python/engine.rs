@@ -7,16 +7,16 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList, PyString};
 use tokenizers::{AddedToken, PaddingParams, PaddingStrategy, TruncationParams};
 
-use super::inputs::{self, Held, padding_side, truncation_side, truncation_strategy};
-use super::ints::Ints;
-use super::outputs::{self, Object};
-use super::rows::Rows;
-use super::strings::{Strings, kept};
-use super::work::run;
 use crate::decode;
 use crate::encode::{self, Batch, Options};
 use crate::lexicon::Added;
 use crate::parallel::effort::{self, BRIEF};
+use crate::python::convert::inputs::{self, Held, padding_side, truncation_side, truncation_strategy};
+use crate::python::convert::ints::Ints;
+use crate::python::convert::outputs::{self, Object};
+use crate::python::convert::rows::Rows;
+use crate::python::convert::strings::{Strings, kept};
+use crate::python::work::run;
 use crate::snapshot::{Additions, Parts, Snapshot};
 use crate::tokens::Item;
 

@@ -1,25 +1,12 @@
 //! The `tokpool._native` module. The Python package is its only caller.
 
-mod bindings;
 mod calls;
-mod chat;
-mod controls;
+mod convert;
 mod counts;
+mod dispatch;
 mod engine;
 mod exit;
-mod frames;
-mod handle;
-mod inputs;
-mod ints;
-mod lock;
-mod method;
-mod outputs;
-mod ranks;
-mod rows;
-mod shim;
-mod state;
-mod stream;
-mod strings;
+mod extras;
 mod work;
 
 use pyo3::exceptions::{PyMemoryError, PyOverflowError, PyTypeError, PyValueError};
@@ -46,24 +33,24 @@ mod _native {
 
     #[pymodule_export]
     use super::{
-        bindings::Bindings,
         calls::{encode_column, native_methods},
-        chat::ChatTemplate,
-        controls::Controls,
+        convert::rows::{RowReader, Rows},
         counts::Counts,
-        engine::Engine,
-        handle::{
+        dispatch::bindings::Bindings,
+        dispatch::handle::{
             Handle, capture, common_state, enter_view, is_inside, is_view, is_writing, published, session, view, write,
         },
-        lock::{locked, write_lock},
-        method::{Dispatcher, Route, defer_counting},
-        ranks::{encode_ranked, engine_of_ranks, may_have_run},
-        rows::{RowReader, Rows},
-        shim::connect,
-        state::{Published, Version},
-        stream::{DecodeStream, new_stream},
+        dispatch::lock::{locked, write_lock},
+        dispatch::method::{Dispatcher, Route, defer_counting},
+        dispatch::shim::connect,
+        dispatch::state::{Published, Version},
+        engine::Engine,
+        extras::chat::ChatTemplate,
+        extras::controls::Controls,
+        extras::ranks::{encode_ranked, engine_of_ranks, may_have_run},
+        extras::stream::{DecodeStream, new_stream},
     };
-    use super::{inputs, work};
+    use super::{convert::inputs, work};
     use crate::encode::{Input, package_stop};
     use crate::{config, parallel};
 

@@ -7,9 +7,9 @@ use pyo3::marker::Ungil;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use super::exit;
 use crate::error::{Result, contain};
 use crate::parallel::{self, effort};
+use crate::python::exit;
 
 #[inline]
 pub fn run<T: Send>(py: Python, effort: usize, work: impl FnOnce() -> Result<T> + Ungil + Send) -> PyResult<T> {

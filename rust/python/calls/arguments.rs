@@ -10,8 +10,8 @@ use tokenizers::{PaddingDirection, PaddingParams, PaddingStrategy, TruncationPar
 
 use super::{Call, flag, optional, size, word};
 use crate::encode::Options;
-use crate::python::inputs::{self, Held, padding_side, truncation_side, truncation_strategy};
-use crate::python::outputs::Object;
+use crate::python::convert::inputs::{self, Held, padding_side, truncation_side, truncation_strategy};
+use crate::python::convert::outputs::Object;
 use crate::tokens::Item;
 
 /// transformers takes a `model_max_length` above this for no limit.

@@ -10,9 +10,9 @@ use super::arguments::Arguments;
 use super::{Call, Fallback};
 use crate::encode::column;
 use crate::error::Error;
-use crate::python::handle::{self, Handle};
-use crate::python::outputs::{self, Object};
-use crate::python::state::Scope;
+use crate::python::convert::outputs::{self, Object};
+use crate::python::dispatch::handle::{self, Handle};
+use crate::python::dispatch::state::Scope;
 use crate::python::work;
 
 fn values<T: Element>(buffer: &PyBuffer<T>) -> &[T] {

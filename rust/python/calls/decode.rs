@@ -8,7 +8,7 @@ use pyo3::types::PyInt;
 
 use super::{Call, Fallback, Served, flag, optional};
 use crate::error::Error;
-use crate::python::{inputs, outputs};
+use crate::python::convert::{inputs, outputs};
 use crate::vocabulary::Kind;
 
 pub fn decode<'py>(call: &Call<'_, 'py>) -> Served<'py> {

@@ -9,10 +9,10 @@ use super::arguments::{Arguments, Given};
 use super::{Call, Served, flag};
 use crate::assemble::Column;
 use crate::encode::{self, Input, Options};
-use crate::python::inputs;
-use crate::python::outputs::{self, Object};
-use crate::python::rows::{self, Rows};
-use crate::python::shim::shim;
+use crate::python::convert::inputs;
+use crate::python::convert::outputs::{self, Object};
+use crate::python::convert::rows::{self, Rows};
+use crate::python::dispatch::shim::shim;
 use crate::python::work;
 use crate::tokens::Item;
 

@@ -6,9 +6,10 @@ use pyo3::{IntoPyObjectExt, intern};
 
 use super::{Call, Fallback, Served, flag, word};
 use crate::parallel::effort;
-use crate::python::outputs::{self, Object};
-use crate::python::shim::shim;
-use crate::python::{inputs, work};
+use crate::python::convert::inputs;
+use crate::python::convert::outputs::{self, Object};
+use crate::python::dispatch::shim::shim;
+use crate::python::work;
 
 impl<'py> Call<'_, 'py> {
     /// The one argument, which is named `name`.

@@ -12,11 +12,11 @@ use std::cell::Cell;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyInt, PyString};
 
+use super::convert::outputs::Object;
 use super::counts::Counts;
+use super::dispatch::handle::Handle;
+use super::dispatch::state::{Scope, State};
 use super::engine::Engine;
-use super::handle::Handle;
-use super::outputs::Object;
-use super::state::{Scope, State};
 pub use column::encode_column;
 
 pub type Served<'py> = PyResult<Option<Object<'py>>>;

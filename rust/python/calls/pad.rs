@@ -10,9 +10,9 @@ use tokenizers::{PaddingDirection, PaddingStrategy};
 use super::arguments::Arguments;
 use super::encode::{batch_encoding, settled_options};
 use super::{Call, Served, word};
-use crate::python::inputs;
-use crate::python::outputs::{self, Object};
-use crate::python::shim::shim;
+use crate::python::convert::inputs;
+use crate::python::convert::outputs::{self, Object};
+use crate::python::dispatch::shim::shim;
 
 type List<'py> = Bound<'py, PyList>;
 

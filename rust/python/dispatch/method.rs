@@ -9,15 +9,15 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PySuper, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
-use super::calls::{Call, Fallback, NATIVES};
-use super::exit;
 use super::frames::{self, Frame};
 use super::handle::{self, Handle};
 use super::lock::{holding, write_lock};
-use super::outputs::Object;
 use super::shim::shim;
 use super::state::{Published, Role, Scope};
 use crate::error::Error;
+use crate::python::calls::{Call, Fallback, NATIVES};
+use crate::python::convert::outputs::Object;
+use crate::python::exit;
 
 /// Where a method runs when native code does not serve it. `_methods.py` says which method takes which.
 #[pyclass(frozen, eq, from_py_object, module = "tokpool._native", rename_all = "SCREAMING_SNAKE_CASE")]

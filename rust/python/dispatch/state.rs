@@ -7,11 +7,11 @@ use pyo3::types::{PyDict, PyFrozenSet, PyInt};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use super::bindings::Bindings;
-use super::calls::NATIVES;
-use super::counts::Counts;
-use super::engine::Engine;
 use super::shim::shim;
 use crate::freshness::{Counter, Freshness};
+use crate::python::calls::NATIVES;
+use crate::python::counts::Counts;
+use crate::python::engine::Engine;
 
 #[pyclass(frozen, module = "tokpool._native")]
 pub struct Version(Counter);

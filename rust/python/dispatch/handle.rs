@@ -12,9 +12,9 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 
 use super::frames::{self, Frame};
 use super::lock::{holding, write_lock};
-use super::outputs::Object;
 use super::shim::shim;
 use super::state::{Published, Role, Scope, State, copy_attributes};
+use crate::python::convert::outputs::Object;
 
 /// A tokenizer has no state until it has a backend.
 #[pyclass(frozen, subclass, module = "tokpool._native")]

@@ -6,10 +6,10 @@ use pyo3::types::{PyBytes, PyDict, PyInt, PyList, PyString, PyTuple, string::PyS
 use pyo3::{IntoPyObjectExt, ffi};
 use tokenizers::{Encoding, PaddingDirection, TruncationDirection, TruncationStrategy};
 
-use super::work;
 use crate::encode::Input;
 use crate::error::{Error, Result, contain};
 use crate::memory;
+use crate::python::work;
 use crate::text::Text;
 use crate::tokens::Item;
 

@@ -10,7 +10,7 @@ use pyo3::types::{PyList, PyString, PyTuple};
 use pyo3::{ffi, intern};
 
 use super::ints::Ints;
-use super::work;
+use crate::python::work;
 
 pub type Object<'py> = Bound<'py, PyAny>;
 

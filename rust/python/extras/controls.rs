@@ -5,8 +5,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
 
-use super::outputs::Object;
 use crate::chat::MOST_NESTING;
+use crate::python::convert::outputs::Object;
 
 #[pyclass(frozen, module = "tokpool._native")]
 pub struct Controls(AhoCorasick);

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 
-use super::exit;
+use crate::python::exit;
 
 /// One reentrant lock for all tokenizers, so that a fork can wait for every write in progress.
 #[pyfunction]

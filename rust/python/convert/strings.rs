@@ -8,8 +8,8 @@ use pyo3::types::PyDict;
 
 use super::ints::Ints;
 use super::outputs::{self, Object};
-use super::work;
 use crate::memory::prefetch;
+use crate::python::work;
 use crate::vocabulary::Vocabulary;
 
 /// Nothing here waits: threads that miss at once each make the value, and one is kept.

@@ -5,11 +5,11 @@ use foldhash::HashMap;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
-use super::outputs::{self, Object};
-use super::work;
 use crate::chat::{self, Budget, Entries, MOST_NESTING, Program, Request, Stretch, Value};
 use crate::error::Error;
 use crate::parallel::effort;
+use crate::python::convert::outputs::{self, Object};
+use crate::python::work;
 
 #[pyclass(frozen, module = "tokpool._native")]
 pub struct ChatTemplate(Program);

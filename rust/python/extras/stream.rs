@@ -8,13 +8,14 @@ use pyo3::sync::MutexExt;
 use pyo3::types::{PyInt, PyString};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
-use super::counts::{self, Counts};
-use super::outputs::Object;
-use super::state::Published;
-use super::work::run;
-use super::{exit, inputs, outputs};
 use crate::decode::{Decoding, Stops, Stream};
 use crate::error::Error;
+use crate::python::convert::outputs::Object;
+use crate::python::convert::{inputs, outputs};
+use crate::python::counts::{self, Counts};
+use crate::python::dispatch::state::Published;
+use crate::python::exit;
+use crate::python::work::run;
 
 /// Turns ids into text as they arrive.
 #[pyclass(frozen, module = "tokpool")]

@@ -1,0 +1,6 @@
+//! What the Python package uses beside a tokenizer's own methods.
+
+pub mod chat;
+pub mod controls;
+pub mod ranks;
+pub mod stream;
