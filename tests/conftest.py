@@ -22,7 +22,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if file := config.getoption("--record"):
-        from tokpool._known import survey
+        from tokpool._fingerprints import survey
 
         survey.RECORD.update(json.loads(file.read_text()))
 

@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 import transformers
-from tokpool._known import survey
-from tokpool._state import Shared
+from tokpool._fingerprints import survey
+from tokpool._state.shared import Shared
 
 
 def is_qualified(*groups):

@@ -15,7 +15,7 @@ from transformers import PreTrainedTokenizerFast
 
 pa = pytest.importorskip("pyarrow")
 
-from tokpool import _arrow  # noqa: E402
+from tokpool._extras import columns  # noqa: E402
 
 ROWS = ["two barges", None, "", zoo.TEXT, "<|im_end|> é", "two barges"]
 OPTIONS = st.fixed_dictionaries(
@@ -59,7 +59,7 @@ def test_random_columns(name, rows, options):
 def test_a_column_is_encoded_natively_and_in_pieces():
     reference, tok = zoo.pair("qwen")
     rows = [zoo.TEXT[n:] for n in range(40)]
-    with mock.patch.object(_arrow, "_PIECE_BYTES", 500):
+    with mock.patch.object(columns, "_PIECE_BYTES", 500):
         ids = tok.encode_arrow(rows)["input_ids"]
     assert (ids.to_pylist(), ids.num_chunks > 3) == (expected(reference, rows), True)
     with mock.patch.object(pa, "array", wraps=pa.array) as from_objects:
@@ -121,5 +121,5 @@ def test_bad_input_is_named(column, options, kind, message):
 @pytest.mark.slow
 def test_without_pyarrow_the_error_names_the_extra():
     code = "import sys, tokpool; assert 'pyarrow' not in sys.modules; sys.modules['pyarrow'] = None\n"
-    code += "from tokpool._extras import Extras; Extras.encode_arrow(None, [])"
+    code += "from tokpool._extras.methods import Extras; Extras.encode_arrow(None, [])"
     assert "tokpool[corpus]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr

@@ -9,7 +9,8 @@ import pytest
 import tokpool
 import transformers
 import zoo
-from tokpool._cli import cli, report
+from tokpool._cli import arguments
+from tokpool._cli.check import report
 
 pytestmark = pytest.mark.slow
 CHAT = [{"role": "user", "content": "语言"}]
@@ -32,7 +33,10 @@ def folder(tmp_path_factory):
 def check(tmp_path, capsys):
     def check(model, records):
         (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
-        status, output = cli.main(["check", model, "--json", "--file", str(tmp_path / "a.jsonl")]), capsys.readouterr()
+        status, output = (
+            arguments.main(["check", model, "--json", "--file", str(tmp_path / "a.jsonl")]),
+            capsys.readouterr(),
+        )
         return status, json.loads(output.out), output.err
 
     return check
@@ -74,7 +78,7 @@ def test_a_difference_fails_with_the_shortest_input(folder, monkeypatch, capsys)
         return tok
 
     monkeypatch.setattr(tokpool, "wrap", faulty)
-    assert cli.main(["check", folder]) == 1
+    assert arguments.main(["check", folder]) == 1
     assert "DIFFERENT: encode on 'refund'\n" in capsys.readouterr().out
 
 

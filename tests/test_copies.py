@@ -11,7 +11,8 @@ import pytest
 import tokpool
 import zoo
 from same import compares
-from tokpool import _derived, _native
+from tokpool import _native
+from tokpool._shim import derived
 from transformers import AutoTokenizer, PreTrainedTokenizerFast, Qwen2Tokenizer
 
 # Repeated letters end in ties, which the last digit of a Unigram score decides.
@@ -98,12 +99,12 @@ def test_attributes_that_repeat_the_model_are_made_when_they_are_read():
     reference = Qwen2Tokenizer(vocab={"a": 0, "b": 1, "ab": 2, "<|endoftext|>": 3}, merges=[("a", "b")])
     tok = tokpool.wrap(reference)
     assert not {"_vocab", "_merges"} & vars(tok).keys()
-    before = pickle.dumps(vars(tok)[_derived.KEY])
+    before = pickle.dumps(vars(tok)[derived.KEY])
     clone = copy.copy(tok)
     vars(clone).update(copy.deepcopy(vars(tok)))
     for each in (tok, clone, copy.deepcopy(tok), pickle.loads(pickle.dumps(tok))):
         assert (each._vocab, each._merges) == (reference._vocab, reference._merges)
-    assert pickle.dumps(vars(tok)[_derived.KEY]) == before
+    assert pickle.dumps(vars(tok)[derived.KEY]) == before
     tok._vocab["edited"] = 9
     assert pickle.loads(pickle.dumps(tok))._vocab == reference._vocab | {"edited": 9}
 

@@ -101,7 +101,7 @@ def test_a_preamble_in_the_first_turn_is_no_part_of_a_greeting():
 
 @native
 def test_many_replies_take_few_renders(monkeypatch):
-    record, renders = tokpool._chat.template.Record, []
+    record, renders = tokpool._templates.template.Record, []
     again = record.again
     monkeypatch.setattr(record, "again", lambda *args: renders.append(1) or again(*args))
     assert len(zoo.pair("smollm2")[1].encode_chat(chat_of(["Yes."] * 200)).replies) == 200

@@ -14,12 +14,13 @@ import numpy as np
 import pytest
 import tokpool
 import zoo
-from tokpool._cli import cli
+from tokpool._cli import arguments
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
 
-from tokpool._cli import corpus, journal, outputs  # noqa: E402
+from tokpool._cli.encode import journal, outputs  # noqa: E402
+from tokpool._records import corpus  # noqa: E402
 
 pytestmark = pytest.mark.slow
 
@@ -38,7 +39,7 @@ def encode(tmp_path, capsys, monkeypatch):
             if data is not None:
                 (tmp_path / name).parent.mkdir(exist_ok=True)
                 (tmp_path / name).write_bytes(data)
-        status = cli.main(["encode", zoo.HUB[model], *files, "--output", "out", *flags])
+        status = arguments.main(["encode", zoo.HUB[model], *files, "--output", "out", *flags])
         return status, "".join(capsys.readouterr())
 
     monkeypatch.chdir(tmp_path)

@@ -6,8 +6,8 @@ import io
 import json
 
 import pytest
-from tokpool._cli import files
-from tokpool._cli.prompts import Chat, text_of
+from tokpool._records import files
+from tokpool._records.prompts import Chat, text_of
 
 pytestmark = pytest.mark.slow
 

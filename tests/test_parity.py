@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from same import alignments, assert_same, assert_same_outcome, plain
 from tokenizers import Encoding
-from tokpool._cli import samples
+from tokpool._cli.check import samples
 
 PIECES = [*samples._AWKWARD, *samples._SENTENCES, *zoo.TEXT.split(), "<s>", "</s>", "<mask>", "[SEP]", "<|endoftext|>"]
 texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=6).map("".join)

@@ -109,7 +109,7 @@ def modules():
 
 def test_one_module_imports_the_tokenizers_package():
     importing = re.compile(r"^\s*(from|import) tokenizers\b", re.MULTILINE)
-    assert [name for name, tree in modules() if importing.search(ast.unparse(tree))] == ["tokpool._backend.package"]
+    assert [name for name, tree in modules() if importing.search(ast.unparse(tree))] == ["tokpool._state.package"]
 
 
 def test_no_two_modules_import_each_other():
@@ -118,5 +118,5 @@ def test_no_two_modules_import_each_other():
         imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
         graph[name] = {f"{node.module}.{alias.name}" for node in imports for alias in node.names}
         graph[name] |= {node.module for node in imports} - {"tokpool"}
-    assert "tokpool._state" in graph["tokpool._view"]
+    assert "tokpool._state.shared" in graph["tokpool._shim.view"]
     graphlib.TopologicalSorter(graph).prepare()

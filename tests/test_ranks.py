@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 from ranked import CLASS, PATTERN, SPECIALS, ranks, save
 from same import assert_same, assert_same_outcome, is_qualified, plain
 from test_parity import options, texts
-from tokpool._cli import samples
-from tokpool._ranks import core
+from tokpool._cli.check import samples
+from tokpool._tiktoken import core
 from transformers import AutoTokenizer
 
 tiktoken = pytest.importorskip("tiktoken")

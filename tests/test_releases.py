@@ -15,8 +15,7 @@ import transformers
 import zoo
 from same import assert_same, compares, is_native, is_qualified
 from tokenizers import models, normalizers
-from tokpool import _state
-from tokpool._backend import sharing
+from tokpool._state import shared, sharing
 from transformers import BatchEncoding, tokenization_utils_base
 
 qualified = pytest.mark.skipif(
@@ -198,7 +197,7 @@ def edits_are_seen(tokenizers):
 )
 def test_a_guard_whose_assumption_is_untrue_takes_the_safe_way_and_says_why(monkeypatch, caplog, name, value, reason):
     monkeypatch.setattr(sharing, name, value)
-    _state.warn_once.cache_clear()
+    shared.warn_once.cache_clear()
     tokenizers = zoo.fresh_pair("qwen")
     assert edits_are_seen(tokenizers)
     assert compares(tokenizers[1])

@@ -13,8 +13,8 @@ import pytest
 import zoo
 from tokenizers import decoders, normalizers
 from tokpool import _native
-from tokpool._backend.reading import EVERYTHING
-from tokpool._cli import compare, samples
+from tokpool._cli.check import compare, samples
+from tokpool._state.reading import EVERYTHING
 
 
 @pytest.fixture(autouse=True)

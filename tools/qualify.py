@@ -5,8 +5,8 @@
 
 With RANKED_CLASS=FILE:CLASS, such as Kimi's tokenization_kimi.py:TikTokenTokenizer, it also compares that remote code.
 
-It needs `pip install -e ".[test]"`, and writes python/tokpool/_known/record.json. Each group of native methods has
-its own tests, and one whose code is on record already is not run again. It exits with 1 if any group fails.
+It needs `pip install -e ".[test]"`, and writes python/tokpool/_fingerprints/record.json. Each group of native
+methods has its own tests, and one whose code is on record already is not run again. It exits with 1 if any fails.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 ROOT = Path(__file__).resolve().parent.parent
-RECORD = ROOT / "python/tokpool/_known/record.json"
+RECORD = ROOT / "python/tokpool/_fingerprints/record.json"
 # A later group's tests rely on the earlier ones that passed.
 GROUPS = ("look-ups", "encoding", "padding", "decoding", "unbatching", "rendering", "chats", "ranks")
 
@@ -32,9 +32,9 @@ GROUPS = ("look-ups", "encoding", "padding", "decoding", "unbatching", "renderin
 def fingerprints(group: str) -> set[tuple[str, str]]:
     """In the release that this process imports."""
     from tokenizers import Tokenizer, models
-    from tokpool._chat.template import compile_with_jinja
-    from tokpool._known import jinja, survey
-    from tokpool._known.graph import Graph
+    from tokpool._fingerprints import jinja, survey
+    from tokpool._fingerprints.graph import Graph
+    from tokpool._templates.template import compile_with_jinja
     from transformers import PreTrainedTokenizerFast
 
     if group == "ranks":
@@ -59,7 +59,7 @@ def of_ranked_classes() -> Iterator[tuple[str, str]]:
     """Of the class that the tests run over tiktoken, and of mistral-common's."""
     import tiktoken
     from mistral_common.tokens.tokenizers.tekken import Tekkenizer
-    from tokpool._ranks import shortcuts
+    from tokpool._tiktoken import shortcuts
     from transformers import MistralCommonBackend
     from transformers.dynamic_module_utils import get_class_from_dynamic_module
     from transformers.tokenization_python import Trie

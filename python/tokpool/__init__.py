@@ -2,10 +2,12 @@
 
 from tokpool._async import AsyncTokenizer
 from tokpool._config import configure
-from tokpool._load import from_pretrained, info, wrap
+from tokpool._extras.encoded_chat import EncodedChat
+from tokpool._info import Info, info
+from tokpool._load import from_pretrained, wrap
 from tokpool._native import DecodeStream, __version__
 from tokpool._patch import patch
-from tokpool._types import EncodedChat, Info, Tokenizer
+from tokpool._shim.interface import Tokenizer
 
 __all__ = [
     "AsyncTokenizer",

@@ -1,5 +1,5 @@
 import sys
 
-from tokpool._cli.cli import main
+from tokpool._cli.arguments import main
 
 sys.exit(main())

@@ -12,8 +12,10 @@ from collections.abc import Callable, Mapping, Sequence, Sized
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 
-from tokpool._load import info, wrap
-from tokpool._types import Chat, EncodedChat
+from tokpool._extras.encoded_chat import EncodedChat
+from tokpool._info import info
+from tokpool._load import wrap
+from tokpool._shim.interface import Chat
 
 if TYPE_CHECKING:
     from transformers import BatchEncoding

@@ -1,6 +1,10 @@
-"""Ordinary exceptions, with their cause named, from what the tokenizers package raises."""
+"""Ordinary exceptions, with their cause named."""
 
 from typing import NoReturn
+
+
+class CommandError(Exception):
+    """The command cannot go on, and exits with 2. The message has the place and the cause."""
 
 
 def is_panic(error: BaseException) -> bool:

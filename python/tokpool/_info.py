@@ -1,14 +1,41 @@
 """What tokpool does for a tokenizer, and what it leaves to others."""
 
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from tokpool import _native
-from tokpool._chat import template
-from tokpool._ranks import tokenizer as ranked
+from tokpool._shim.interface import Tokenizer
+from tokpool._state import is_pooled
 
 
-def describe(tokenizer: Any) -> dict[str, Any]:
-    if isinstance(tokenizer, ranked.Ranked):
+class Info(TypedDict):
+    """A tokenizer that is not tokpool's has only the first two."""
+
+    path: Literal["fast", "general", "python", "tiktoken", "transformers"]
+    reason: str
+    native_calls: NotRequired[bool]
+    native_decoding: NotRequired[bool]
+    native_templates: NotRequired[bool]
+    slow_calls: NotRequired[dict[str, int]]
+    texts_encoded: NotRequired[int]
+    tokens_encoded: NotRequired[int]
+    tokens_decoded: NotRequired[int]
+    word_cache_bytes: NotRequired[int]
+    chat_cache_bytes: NotRequired[int]
+    chat_cache_capacity: NotRequired[int]
+    batch_threads: NotRequired[int]
+
+
+def info(tokenizer: object) -> Info:
+    """Which path a tokenizer takes and why, with the sizes of its caches."""
+    if not isinstance(tokenizer, Tokenizer):
+        return {"path": "transformers", "reason": "it is not a tokpool tokenizer"}
+    return cast(Info, _describe(tokenizer))
+
+
+def _describe(tokenizer: Any) -> dict[str, Any]:
+    if not is_pooled(tokenizer):
+        from tokpool._tiktoken import tokenizer as ranked
+
         renders = tokenizer.chat_template is not None and not _why_jinja_renders(tokenizer)
         return ranked.describe(tokenizer) | {"native_templates": renders}
     published = _native.published(tokenizer)
@@ -28,7 +55,9 @@ def describe(tokenizer: Any) -> dict[str, Any]:
 
 def not_native(tokenizer: Any) -> list[str]:
     """A sentence for each kind of work that runs others' code."""
-    if isinstance(tokenizer, ranked.Ranked):
+    if not is_pooled(tokenizer):
+        from tokpool._tiktoken import tokenizer as ranked
+
         return ranked.not_native(tokenizer)
     published, methods = _native.published(tokenizer), dict[str, list[str]]()
     for method, reason in published.reasons.items():
@@ -45,6 +74,8 @@ def not_native(tokenizer: Any) -> list[str]:
 
 
 def _why_jinja_renders(tokenizer: Any) -> str | None:
+    from tokpool._templates import template
+
     own = tokenizer.chat_template
     try:
         for source in own.values() if isinstance(own, dict) else [own] * (own is not None):

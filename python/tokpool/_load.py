@@ -2,16 +2,20 @@
 
 import contextvars
 import copy
+import functools
 import json
 import os
 import warnings
 from typing import Any, TypeVar, cast
 
-from tokpool._classes import is_pooled
+from tokpool import _stored
 from tokpool._errors import is_panic, prefix, reraise
-from tokpool._types import Info, Tokenizer
+from tokpool._shim.interface import Tokenizer
+from tokpool._state import is_pooled
 
 _T = TypeVar("_T")
+# For the name that pickles of format 1 hold.
+__getattr__ = functools.partial(_stored.find, __name__)
 
 # Whether `patch` must leave alone what is being loaded.
 wants_plain = contextvars.ContextVar("wants_plain", default=False)
@@ -32,15 +36,6 @@ def wrap(tokenizer: _T, *, strict: bool = False) -> _T:
     `strict` is as for `from_pretrained`.
     """
     return cast(_T, _pool(tokenizer, strict, owned=False))
-
-
-def info(tokenizer: object) -> Info:
-    """Which path a tokenizer takes and why, with the sizes of its caches."""
-    if not isinstance(tokenizer, Tokenizer):
-        return {"path": "transformers", "reason": "it is not a tokpool tokenizer"}
-    from tokpool import _info
-
-    return cast(Info, _info.describe(tokenizer))
 
 
 def load_plain(name_or_path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
@@ -82,7 +77,7 @@ def lack(tokenizer: object) -> str:
     if is_tokenizer and type(tokenizer).__basicsize__ > PreTrainedTokenizerBase.__basicsize__:
         return f"{name} has __slots__, which Python cannot combine with tokpool's class"
     if is_tokenizer and not getattr(tokenizer, "is_fast", False):
-        from tokpool._ranks import core
+        from tokpool._tiktoken import core
 
         return "" if core.paths(tokenizer) else f"{name} has no Rust backend, and does not run on tiktoken"
     if backend is None:
@@ -90,7 +85,7 @@ def lack(tokenizer: object) -> str:
     try:
         from transformers import PreTrainedTokenizerFast
 
-        from tokpool._backend import package
+        from tokpool._state import package
     except ImportError as error:
         return f"{name} has no Rust backend that tokpool knows ({error})"
     if isinstance(tokenizer, PreTrainedTokenizerFast) and isinstance(backend, package.Tokenizer):
@@ -108,11 +103,11 @@ def _pool(given: Any, strict: bool, *, owned: bool) -> Any:
     if isinstance(given, Tokenizer):
         return given
     if has_backend(given):
-        from tokpool import _copying, _tokenizer
+        from tokpool._shim import copying, tokenizer
 
-        return (_copying.adopt if owned else _copying.deep_copy_of_plain)(_tokenizer.blank(type(given)), given)
+        return (copying.adopt if owned else copying.deep_copy_of_plain)(tokenizer.blank(type(given)), given)
     if not lack(given):
-        from tokpool._ranks import tokenizer as ranked
+        from tokpool._tiktoken import tokenizer as ranked
 
         return ranked.adopt(given) if owned else ranked.copy_of(given)
     from transformers import PreTrainedTokenizerBase, ProcessorMixin
@@ -142,13 +137,6 @@ def _with_own_tokenizers(processor: Any) -> Any:
     return copied
 
 
-def _blank(cls: type) -> Any:
-    """Pickles from release 0.1.0 name this function."""
-    from tokpool._tokenizer import blank
-
-    return blank(cls)
-
-
 def _name_broken_file(error: BaseException, name_or_path: str | os.PathLike[str], kwargs: dict[str, Any]) -> None:
     """transformers reports a line and a column, but not in which file."""
     if not isinstance(error, Exception) and not is_panic(error):
@@ -167,7 +155,7 @@ def _name_broken_file(error: BaseException, name_or_path: str | os.PathLike[str]
             with open(path, encoding="utf-8") as file:
                 json.load(file)
             if name == "tokenizer.json":
-                from tokpool._backend import package
+                from tokpool._state import package
 
                 package.Tokenizer.from_file(path)
         except ImportError:

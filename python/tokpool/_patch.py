@@ -7,6 +7,7 @@ from types import MethodType
 from typing import Any, Self
 
 from tokpool import _load
+from tokpool._info import info
 
 _lock = threading.RLock()
 # The patches that are in force, which share one replacement of each loader.
@@ -104,6 +105,6 @@ def _served(loaded: Any) -> Any:
     served = _load.take_over(loaded) if not lack or getattr(loaded, "is_fast", False) else loaded
     if any(each.announce for each in _active.copy()):
         name = getattr(loaded, "name_or_path", "") or type(loaded).__name__
-        line = f"passes over {name}: {lack}" if lack else f"serves {name}: {_load.info(served)['reason']}"
+        line = f"passes over {name}: {lack}" if lack else f"serves {name}: {info(served)['reason']}"
         print(f"tokpool {line}", file=sys.stderr)
     return served

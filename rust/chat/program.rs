@@ -1,4 +1,4 @@
-//! A template as `python/tokpool/_chat/lowering.py` writes it: Jinja2's own tree, with each variable given a slot.
+//! A template as `python/tokpool/_templates/lowering.py` writes it: Jinja2's own tree, with each variable given a slot.
 
 use std::ops::Range;
 

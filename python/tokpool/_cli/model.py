@@ -7,10 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tokpool import _load
-
-
-class CommandError(Exception):
-    """The command cannot go on, and exits with 2. The message has the place and the cause."""
+from tokpool._errors import CommandError
 
 
 def loader(model: str, trust_remote_code: bool) -> Callable[[], Any]:

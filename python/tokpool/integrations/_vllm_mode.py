@@ -16,8 +16,9 @@ from vllm.tokenizers.hf import ThreadSafeHFTokenizerMixin
 from vllm.tokenizers.registry import TokenizerRegistry, get_tokenizer, resolve_tokenizer_args
 
 from tokpool import _load, _native
-from tokpool._ranks import tokenizer as ranked
-from tokpool._types import Tokenizer
+from tokpool._info import info
+from tokpool._shim.interface import Tokenizer
+from tokpool._tiktoken import tokenizer as ranked
 from tokpool.integrations.vllm import MODE
 
 logger = init_logger("vllm.tokpool")
@@ -60,7 +61,7 @@ def renderer(mode: str, config: Any, tokenizer: Any) -> Any:
 
 def _report(tokenizer: Any, name: str, mode: str) -> None:
     if isinstance(tokenizer, Tokenizer):
-        logger.info("tokpool serves %s in vLLM's %r mode: %s", name, mode, _load.info(tokenizer)["reason"])
+        logger.info("tokpool serves %s in vLLM's %r mode: %s", name, mode, info(tokenizer)["reason"])
         return
     encodings, reason = ranked.serve(tokenizer)
     if encodings and not reason:

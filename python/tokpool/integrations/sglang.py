@@ -6,7 +6,8 @@ import os
 from typing import Any
 
 from tokpool import _load
-from tokpool._classes import is_pooled
+from tokpool._info import info
+from tokpool._state import is_pooled
 
 logger = logging.getLogger(__name__)
 
@@ -50,10 +51,10 @@ def _after_loading(loaded: Any, *args: Any, **kwargs: Any) -> Any:
         loaded = _load.take_over(loaded)
         # The ERNIE server looks for functions in the module of the tokenizer's class.
         if is_pooled(loaded):
-            from tokpool._methods import in_own_module
+            from tokpool._shim.routes import in_own_module
 
             loaded.__class__ = in_own_module(type(loaded))
-        logger.info("tokpool serves %s: %s", loaded.name_or_path, _load.info(loaded)["reason"])
+        logger.info("tokpool serves %s: %s", loaded.name_or_path, info(loaded)["reason"])
     else:
         logger.warning("tokpool is not used: %s.", lack)
     return loaded

@@ -1,1 +1,0 @@
-"""Chat templates: native rendering, and what is built on it."""

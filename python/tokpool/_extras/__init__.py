@@ -1,0 +1,1 @@
+"""The methods that tokpool adds to a tokenizer."""

@@ -1,0 +1,102 @@
+"""The methods that tokpool adds. They come last in a tokenizer's bases, so the model's own class wins a name."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
+
+from tokpool import _native
+from tokpool._extras import chats, streams, truncating
+from tokpool._extras.encoded_chat import EncodedChat
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+class Extras:
+    __slots__ = ()
+
+    def refresh(self: Any) -> None:
+        """Read all of the backend again, for the few edits that tokpool cannot notice."""
+        if _native.enter_view(self) is None:
+            _native.write(self, _native.published(self).shared.refresh)
+
+    def decode_stream(
+        self: Any,
+        prompt_ids: Sequence[int] = (),
+        skip_special_tokens: bool = False,
+        *,
+        stop: str | int | Iterable[str | int] | None = None,
+        include_stop: bool = False,
+    ) -> _native.DecodeStream:
+        """An object whose `step(id_or_ids)` returns the new text, and whose `finish()` returns the rest.
+
+        The text ends at the first of the strings and token ids in `stop`, which is then the stream's `stopped`.
+        """
+        return streams.new(self, prompt_ids, skip_special_tokens, stop, include_stop)
+
+    def encode_chat(self: Any, messages: Iterable[Any], *, max_tokens: int | None = None, **kwargs: Any) -> EncodedChat:
+        """`apply_chat_template`'s ids for one conversation, and the places of the assistant's replies in them.
+
+        With `max_tokens`, the oldest turns are dropped until it fits. Leading system messages stay.
+        """
+        return chats.encode_chat(self, messages, kwargs | {"max_tokens": max_tokens})
+
+    def encode_arrow(self: Any, column: Any, **options: Any) -> "pyarrow.Table":
+        """A table with `input_ids` for a column of texts, and for one of chats, with `assistant_masks` too."""
+        from tokpool._extras import columns
+
+        return columns.encode(self, column, options)
+
+    def truncate_text(self: Any, text: str, max_tokens: int, side: Literal["right", "left"] = "right") -> str:
+        """The start of `text`, or with "left" its end, that encodes to at most `max_tokens` without special tokens."""
+        if not isinstance(text, str):
+            raise TypeError(f"text must be a str, not {type(text).__name__}")
+        max_tokens = truncating.checked_budget(max_tokens)
+        if side not in ("right", "left"):
+            raise ValueError(f"side must be 'right' or 'left', not {side!r}")
+        return truncating.Cutter(self, text, side).longest(max_tokens)
+
+    @overload
+    def token_bytes(self, id_or_ids: Sequence[int]) -> list[bytes]: ...
+    @overload
+    def token_bytes(self, id_or_ids: int) -> bytes: ...
+    @overload
+    def token_bytes(self, id_or_ids: SupportsIndex | Iterable[SupportsIndex]) -> Any: ...
+    def token_bytes(self: Any, id_or_ids: Any) -> Any:
+        """The bytes that a token adds to the middle of a text, or for several, a list of those."""
+        single = getattr(id_or_ids, "ndim", 0) == 0 and hasattr(id_or_ids, "__index__")
+        if isinstance(id_or_ids, Iterable) and not hasattr(id_or_ids, "__getitem__"):
+            id_or_ids = list(id_or_ids)
+        ids, reading = (
+            _native.checked_ids([id_or_ids] if single else id_or_ids, "id_or_ids"),
+            _native.published(self).reading,
+        )
+        found = None if reading.engine_fault else reading.engine.token_bytes(ids)
+        if found is None:
+            found = _bytes_between_letters(self, ids)
+        elif reading.decode_patch:
+            found = [_patched(self, *each) for each in zip(ids, found, strict=True)]
+        return found[0] if single else found
+
+
+def _patched(tokenizer: Any, id: int, own: bytes) -> bytes:
+    """A patch of `decode` sees text, in which each part of a character is U+FFFD. Those parts are put back."""
+    parts = re.findall("[\udc80-\udcff]+", own.decode(errors="surrogateescape"))
+    text = _bytes_between_letters(tokenizer, [id])[0].decode()
+    restored = re.sub("\ufffd+", lambda found: parts.pop(0) if parts else found[0], text)
+    return restored.encode(errors="surrogateescape")
+
+
+def _bytes_between_letters(tokenizer: Any, ids: list[int]) -> list[bytes]:
+    """For decoders that look at neighbouring tokens: what each token changes in a text of two others."""
+
+    def decoded(*between: int) -> str:
+        return str(tokenizer.decode([*first, *between, *last], clean_up_tokenization_spaces=False))
+
+    first, last = (tokenizer.encode(letter, add_special_tokens=False) for letter in "ab")
+    without = decoded()
+    texts = [decoded(id) for id in ids]
+    starts = [max(end for end in range(len(without) or 1) if text.startswith(without[:end])) for text in texts]
+    return [
+        text[start : len(text) - (len(without) - start)].encode() for text, start in zip(texts, starts, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""Which of others' functions tokpool may replace."""

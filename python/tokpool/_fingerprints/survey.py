@@ -1,0 +1,120 @@
+"""Holds the code that each native method stands in for against the record of what was compared with it.
+
+That code is whatever transformers' own method reaches, so a new helper or keyword shows without being listed here.
+`tools/qualify.py` writes the record.
+"""
+
+import functools
+import importlib.resources
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from tokpool import _native
+from tokpool._fingerprints.graph import IMMATERIAL, Found, Graph, Name
+
+# Under "groups", the fingerprints that each name has had in a release that passed the group's tests. Under "releases",
+# which groups each release passed, which only tests and people read.
+RECORD: dict[str, Any] = json.loads(importlib.resources.files(__package__).joinpath("record.json").read_bytes())
+
+
+class Claim(NamedTuple):
+    """What a native method stands in for."""
+
+    # The differential tests that vouch for it.
+    group: str
+    methods: tuple[str, ...]
+    # What it leaves to transformers' code, by calling it or by declining the arguments that lead there.
+    leaves: tuple[str, ...] = ()
+
+
+def _claim(method: str) -> Claim:
+    if method in ("encode", "__call__", "tokenize"):
+        return Claim("encoding", (method,), ("pad", "encode_marked_chat"))
+    if method == "pad":
+        return Claim("padding", (method,))
+    if method in ("decode", "batch_decode"):
+        return Claim("decoding", (method,))
+    return Claim("look-ups", (method,), ("all_special_ids",) if method == "convert_ids_to_tokens" else ())
+
+
+NATIVE = {method: _claim(method) for method in _native.native_methods()}
+_LEFT_BY_CHATS = ("get_chat_template", "_compile_jinja_template", "get_json_schema", "convert_to_tensors")
+# What the Python package stands in for.
+IN_PYTHON = {
+    # Only its look at the ids, for where `_decode` is not known.
+    "unbatching": Claim("unbatching", ("decode",), ("_decode",)),
+    "apply_chat_template": Claim("chats", ("apply_chat_template",), (*_LEFT_BY_CHATS, "_mark_chat_inputs")),
+    "sanitizing": Claim("chats", ("apply_chat_template", "__call__"), (*_LEFT_BY_CHATS, "convert_tokens_to_ids")),
+}
+
+
+class Hindrance(NamedTuple):
+    reason: str
+    # Whether the cause lies in the installed libraries, and not in the tokenizer's class or attributes.
+    installed: bool
+
+
+class Survey:
+    """Why each of these native methods may not run on such a tokenizer, until its `bindings` cease to hold."""
+
+    def __init__(self, claims: Mapping[str, Claim], cls: type, own: frozenset[str]) -> None:
+        graph = Graph(cls, own)
+        self.cls, self.own = cls, own
+        found = {method: hindrance(claim.group, graph, roots(claim), claim.leaves) for method, claim in claims.items()}
+        self.hindrances = {method: why for method, why in found.items() if why}
+        self.reasons = {method: why.reason for method, why in self.hindrances.items()}
+        self.bindings = graph.bindings()
+        members = (member for base in cls.__mro__ for member in vars(base).copy().items())
+        descriptors = {name for name, value in members if hasattr(type(value), "__set__")}
+        # Assigning one of these is more than one store. A state keeps a copy of the length.
+        self.written_whole = frozenset({*descriptors, "model_max_length"})
+        self._in_python: Survey | None = None
+
+    def describes(self, cls: type, attributes: Iterable[str]) -> bool:
+        return self.cls is cls and self.own == watched(attributes) and self.bindings.hold()
+
+    def in_python(self) -> "Survey":
+        """It is taken when it is first needed, which in many programs is never."""
+        survey = self._in_python
+        if survey is None or not survey.bindings.hold():
+            survey = self._in_python = Survey(IN_PYTHON, self.cls, self.own)
+        return survey
+
+
+def roots(claim: Claim) -> list[Name]:
+    return [Name(None, method) for method in ("__getattribute__", *claim.methods)]
+
+
+def watched(attributes: Iterable[str]) -> frozenset[str]:
+    """Those of a tokenizer's attributes that the recorded code reads."""
+    return _watched().intersection(attributes)
+
+
+@functools.cache
+def _watched() -> frozenset[str]:
+    names = (name.partition(".") for group in RECORD["groups"].values() for name in group)
+    return frozenset(attribute for owner, _, attribute in names if owner == "tokenizer")
+
+
+def walk(graph: Graph, waiting: list[Name], leaves: Iterable[str]) -> Iterator[tuple[Name, Found]]:
+    """All that the names in `waiting` reach, the nearest first."""
+    seen = set(waiting)
+    for name in waiting:
+        if graph[name].fingerprint != IMMATERIAL:
+            yield name, graph[name]
+        more = dict.fromkeys(each for each in graph[name].reaches if each not in seen and each.attribute not in leaves)
+        seen.update(more)
+        waiting += more
+
+
+def hindrance(group: str, graph: Graph, names: list[Name], leaves: Iterable[str] = ()) -> Hindrance | None:
+    known = RECORD["groups"].get(group, {})
+    for name, found in walk(graph, list(names), leaves):
+        if found.fingerprint in known.get(str(name), ()):
+            continue
+        if name.owner is None and graph.is_overridden(name):
+            return Hindrance(f"the tokenizer overrides {name.attribute}", False)
+        shown = name.attribute if name.owner is None else name
+        return Hindrance(f"tokpool does not know this version of {shown}", True)
+    return None

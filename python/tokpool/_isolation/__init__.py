@@ -1,0 +1,1 @@
+"""What a method keeps to its own thread until it returns."""

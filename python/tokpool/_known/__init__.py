@@ -1,1 +1,0 @@
-"""Which of transformers' and Jinja2's functions tokpool may stand in for: those that were compared with it."""

@@ -1,0 +1,1 @@
+"""Users' files, and the texts and chats in them."""

@@ -1,0 +1,172 @@
+"""`apply_chat_template`: wholly native where transformers' preparation of messages is known, else beneath it."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tokpool import _native
+from tokpool._shim.encodings import Encodings
+from tokpool._templates import beneath
+from tokpool._templates import template as templates
+from tokpool._templates import tools as functions
+from tokpool._templates.sanitizing import Sanitizer
+from tokpool._templates.template import CONTINUATION, DeclinedError, Rendered
+
+# Takes the reason for a slow call.
+Counter = Callable[[str], None]
+
+_SEQUENCES = (list, tuple)
+_GENERATION = re.compile(r"\{%-?\s*generation\s*-?%\}")
+# Keywords that collide with arguments of transformers' own functions.
+_RESERVED = frozenset({"messages", "conversations", "compiled_template", "self"})
+
+
+def natively(tokenizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+    """The result, or None if transformers' own method must run. It needs no view, which costs as much as a chat."""
+    published = _native.published(tokenizer)
+    before = tokenizer.chat_template
+    count = functools.partial(published.shared.counts.count_slow_call, "apply_chat_template")
+    try:
+        result = known(tokenizer, published.survey.in_python().reasons, count, *args, **kwargs or {})
+    except DeclinedError as declined:
+        count(str(declined))
+        return None
+    # The template, the special tokens and the vocabulary are read one after the other, and must be of one moment.
+    return result if tokenizer.chat_template is before and _native.published(tokenizer) is published else None
+
+
+def choosing_template(get_chat_template: Callable[..., Any], tokenizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Where transformers' own method asks for the template, it gets one that is rendered natively."""
+    source = get_chat_template(*args, **kwargs)
+    return beneath.marked(source) if _native.is_view(tokenizer) else source
+
+
+def known(
+    tokenizer: Any,
+    reasons: dict[str, str],
+    count: Counter,
+    /,
+    conversation: Any = None,
+    tools: Any = None,
+    documents: Any = None,
+    chat_template: Any = None,
+    add_generation_prompt: Any = False,
+    continue_final_message: Any = False,
+    tokenize: Any = True,
+    *later: Any,
+    sanitize_control_tokens: Any = None,
+    padding: Any = False,
+    truncation: Any = False,
+    max_length: Any = None,
+    return_tensors: Any = None,
+    return_dict: Any = True,
+    return_assistant_tokens_mask: Any = False,
+    tokenizer_kwargs: Any = None,
+    **kwargs: Any,
+) -> Any:
+    """What transformers' known code gives, or DeclinedError.
+
+    `reasons` are those of a survey. `count` is told why, each time that Jinja2 renders.
+    """
+    masks = return_assistant_tokens_mask
+    if sanitize_control_tokens is None:
+        sanitize_control_tokens = tokenize and not masks and getattr(tokenizer, "sanitize_control_tokens", False)
+    if reason := reasons.get("sanitizing" if sanitize_control_tokens else "apply_chat_template"):
+        raise DeclinedError(reason)
+    if type(conversation) is np.ndarray and conversation.ndim == 1 and _are_dicts(listed := conversation.tolist()):
+        conversation = listed
+    usual = (
+        type(conversation) in _SEQUENCES
+        and conversation
+        and not later
+        and (not sanitize_control_tokens or (tokenize and not masks))
+        and (tools is None or functions.are_usual(tools))
+        and (documents is None or _are_dicts(documents))
+        and (
+            continue_final_message is False or (continue_final_message is True and not (add_generation_prompt or masks))
+        )
+        and (not masks or (tokenize and return_dict and not tokenizer_kwargs))
+        and (tokenizer_kwargs is None or type(tokenizer_kwargs) is dict)
+        and _RESERVED.isdisjoint(kwargs)
+    )
+    if not usual:
+        raise DeclinedError("its arguments have no native form")
+    source = beneath.plain(tokenizer.get_chat_template(chat_template, tools))
+    if type(source) is not str or not _native.native_templates():
+        raise DeclinedError(templates.hindrance() or "the template is no str")
+    if masks and not _GENERATION.search(source):
+        raise DeclinedError("the template has no generation block")
+
+    sanitizer = Sanitizer.of(tokenizer, source) if sanitize_control_tokens else None
+    if sanitizer:
+        conversation, tools, documents, kwargs = sanitizer.mark([conversation, tools, documents, kwargs])
+
+    given = tokenizer.special_tokens_map
+    schemas = None if tools is None else list(map(functions.schema, tools))
+    given.update(kwargs, tools=schemas, documents=documents, add_generation_prompt=add_generation_prompt)
+    render = functools.partial(
+        _continuing if continue_final_message else _render, source, given, None if masks else count
+    )
+    if batched := isinstance(conversation[0], _SEQUENCES):
+        texts, generations, _ = zip(*map(render, conversation), strict=True)
+        text: Any = list(texts)
+    else:
+        text, blocks, _ = render(conversation)
+        generations = (blocks,)
+    if not tokenize:
+        return text
+    options = {"padding": padding, "truncation": truncation, "max_length": max_length, "return_tensors": return_tensors}
+    is_bare = (
+        not (batched or tokenizer_kwargs) and padding is truncation is False and max_length is return_tensors is None
+    )
+    out = sanitizer.encode(tokenizer, text) if sanitizer and is_bare else None
+    if out is None:
+        options |= {"add_special_tokens": False, "sanitize_control_tokens": sanitize_control_tokens}
+        out = tokenizer(text, **options, **tokenizer_kwargs or {})
+    if masks:
+        if type(out.encodings) is not Encodings:
+            raise DeclinedError("its text is not encoded natively")
+        rows = [out.encodings.rows[index].assistant_mask(blocks) for index, blocks in enumerate(generations)]
+        out["assistant_masks"] = rows if batched or return_tensors else rows[0]
+        if return_tensors:
+            out.convert_to_tensors(tensor_type=return_tensors)
+    return out if return_dict else out["input_ids"]
+
+
+def _are_dicts(values: Any) -> bool:
+    return type(values) in _SEQUENCES and all(type(value) is dict for value in values)
+
+
+def _render(source: str, given: dict[str, Any], count: Counter | None, messages: Any) -> Rendered:
+    """With `count`, Jinja2 gets what native code declines, if transformers' preparation would leave that as it is."""
+    try:
+        if rendered := templates.native(source).render(messages, given, prepare=True):
+            return rendered
+        reason = "the template raised, ran long, or met what has no native form"
+    except DeclinedError as declined:
+        reason = str(declined)
+    if count is None or not _are_plain(messages) or not {*map(type, given.values())} <= {str, bool, int, type(None)}:
+        raise DeclinedError(reason)
+    count(reason)
+    return templates.compile_with_jinja(source).render(messages=templates.copied(messages), **given), [], None
+
+
+def _are_plain(messages: Any) -> bool:
+    return type(messages) is list and all(
+        type(message) is dict and message.keys() == {"role", "content"} and {*map(type, message.values())} == {str}
+        for message in messages
+    )
+
+
+def _continuing(source: str, given: dict[str, Any], count: Counter | None, messages: Any) -> Rendered:
+    """The text up to the end of the last message's content, which a tag marks."""
+    content = messages[-1].get("content") if messages and _are_dicts(messages) else None
+    if type(content) is not str or "content" not in source:
+        raise DeclinedError("the final message is not plain text")
+    text = _render(source, given, count, [*messages[:-1], messages[-1] | {"content": content + CONTINUATION}])[0]
+    if CONTINUATION.strip() not in text or content.strip() not in text:
+        raise DeclinedError("the template drops the final message")
+    return templates.without_continuation(text), [], None

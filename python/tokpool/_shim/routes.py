@@ -1,0 +1,136 @@
+"""Where each method of a tokenizer class runs when native code does not serve it.
+
+- A *call* of transformers', or an override of one, runs on a view: a shallow copy with a private backend, which is
+  thrown away afterwards (`_view.py`). So does a *look-up*.
+- A *write* runs on the tokenizer itself, under the lock.
+- Any other method runs on the tokenizer itself, in a session (`_session.py`).
+"""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from transformers import BatchEncoding
+
+from tokpool._native import Dispatcher, Route, defer_counting, published
+from tokpool._shim import derived
+from tokpool._shim.chat import choosing_template
+from tokpool._shim.classes import OnInstances
+
+_TABLE = (
+    (Route.CALL, "__call__ encode _encode_plus tokenize _encode_without_added_tokens pad"),
+    (Route.CALL, "decode batch_decode _decode encode_message_with_chat_template"),
+    (Route.CHAT, "apply_chat_template"),
+    (Route.CALL, "save_pretrained _save_pretrained train_new_from_iterator"),
+    (Route.LOOK_UP, "__getattr__ __len__ __repr__ get_vocab get_added_vocab get_special_tokens_mask"),
+    (Route.LOOK_UP, "convert_tokens_to_ids convert_ids_to_tokens convert_tokens_to_string num_special_tokens_to_add"),
+    (Route.LOOK_UP, "_convert_token_to_id_with_added_voc _convert_id_to_token"),
+    (Route.LOOK_UP, "vocab vocab_size all_special_tokens all_special_ids special_tokens_map"),
+    (Route.LOOK_UP, "added_tokens_decoder _added_tokens_decoder added_tokens_encoder _added_tokens_encoder"),
+    (Route.WRITE, "add_tokens add_special_tokens _add_tokens __delattr__"),
+    (Route.ASSIGNMENT, "__setattr__"),
+)
+_ROUTES = {name: route for route, names in _TABLE for name in names.split()}
+# Python gives these a meaning by whether a class defines them, or calls them on half an object.
+_LEFT_ALONE = ("__eq__", "__hash__", "__bool__", "__del__", "__getattribute__")
+
+
+def stand_ins(original: type, taken: type) -> Iterator[tuple[str, Dispatcher, Any]]:
+    """The attributes that a subclass of `original` needs, but for those that `taken` defines, and what serves each."""
+    for name in sorted(set(dir(original)) - {*vars(taken), *_LEFT_ALONE}):
+        member = next(vars(base)[name] for base in original.__mro__ if name in vars(base))
+        is_property = isinstance(member, property)
+        if not ((name in _ROUTES and member.fset is None) if is_property else _is_method(name, member)):
+            continue
+        dispatcher = Dispatcher(name, _ROUTES.get(name, Route.SESSION), is_property, _AROUND.get(name))
+        if is_property:
+            yield name, dispatcher, _property(dispatcher, member)
+        elif _ROUTES.get(name) == Route.CHAT:
+            # By this function's identity, vLLM tells whether a class renders chats itself.
+            yield name, dispatcher, OnInstances(_function(dispatcher, member))
+        else:
+            yield name, dispatcher, _function(dispatcher, member)
+
+
+def _is_method(name: str, member: Any) -> bool:
+    # The body of a generator or a coroutine runs after its call has returned, and frameworks go by its kind.
+    runs_later = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    if name in _ROUTES:
+        return callable(member)
+    return inspect.isfunction(member) and not any(test(member) for test in runs_later)
+
+
+def _function(dispatcher: Dispatcher, inherited: Any) -> Any:
+    """A true function, since `mock`, `torch.compile` and others treat nothing else as a method."""
+    call = dispatcher.call
+
+    def stand_in(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return call(self, args, kwargs)
+
+    functools.update_wrapper(stand_in, inherited)
+    with contextlib.suppress(TypeError, ValueError):
+        stand_in.__signature__ = inspect.signature(inherited)  # type: ignore[attr-defined]
+    return _shared_by_threads(stand_in)
+
+
+def _property(dispatcher: Dispatcher, inherited: property) -> property:
+    get = dispatcher.get
+
+    def stand_in(self: Any) -> Any:
+        return get(self)
+
+    return property(_shared_by_threads(stand_in), doc=inherited.__doc__)
+
+
+def _shared_by_threads(stand_in: Any) -> Any:
+    [cell] = stand_in.__closure__
+    for each in (stand_in, cell, cell.cell_contents):
+        defer_counting(each)
+    return stand_in
+
+
+def in_own_module(cls: Any) -> type:
+    """A subclass of a generated class that names the model's module as its own. Pickle cannot find it by name."""
+    metaclass: Any = type(cls)
+    namespace = {"__module__": cls._tokpool_original.__module__, "_tokpool_original": cls._tokpool_original}
+    subclass: type = metaclass(cls.__name__, (cls,), namespace)
+    return subclass
+
+
+def _saving(save: Callable[..., Any], view: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """transformers follows a class's `__module__` to find the remote code that it saves."""
+    if "_tokpool_original" in vars(type(view)):
+        view.__class__ = in_own_module(type(view))
+    return save(*args, **kwargs)
+
+
+def _accepting_empty_batch(encode_plus: Callable[..., Any], _view: Any, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return encode_plus(*args, **kwargs)
+    except IndexError:
+        text = args[0] if args else kwargs.get("text")
+        if not isinstance(text, list | tuple) or text:
+            raise
+        # One empty text shows which keys these arguments ask for.
+        sample = {**kwargs, "text": [""], "text_pair": None, "return_tensors": None}
+        sample.pop("truncation_strategy", None)
+        return BatchEncoding({key: [] for key in encode_plus(**sample)}, [], kwargs.get("return_tensors"))
+
+
+def _decoding_a_plain_list(decode: Callable[..., Any], view: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """transformers looks at each id to see whether they are a batch, which takes longer than decoding them."""
+    is_long = len(args) == 1 and type(args[0]) is list and len(args[0]) > 16 and "token_ids" not in kwargs
+    if is_long and set(map(type, args[0])) == {int} and "unbatching" not in published(view).survey.in_python().reasons:
+        return view._decode(token_ids=args[0].copy(), **{"skip_special_tokens": False} | kwargs)
+    return decode(*args, **kwargs)
+
+
+_AROUND = {
+    "decode": _decoding_a_plain_list,
+    "__getattr__": derived.reading,
+    "get_chat_template": choosing_template,
+    "save_pretrained": _saving,
+    "_encode_plus": _accepting_empty_batch,
+}

@@ -1,0 +1,214 @@
+"""The subclass of a model's own tokenizer class that threads can share."""
+
+import copy
+import functools
+import inspect
+import pkgutil
+import weakref
+from typing import Any, ClassVar, Self, SupportsIndex
+
+from transformers import BatchEncoding, PreTrainedTokenizerFast
+
+from tokpool import _native
+from tokpool._extras.methods import Extras
+from tokpool._isolation.session import Session
+from tokpool._shim import chat, copying, encodings, interface, routes
+from tokpool._shim.classes import overrides
+from tokpool._shim.view import CallBackend
+from tokpool._state import publishing
+from tokpool._state.package import Tokenizer
+from tokpool._state.shared import DICT, Shared, attributes_of
+from tokpool._stored import CLASSES, stored
+
+_set = object.__setattr__
+_CLASS = vars(object)["__class__"]
+
+
+class Pooled(_native.Handle):
+    """The part that is the same for every class. An instance is a tokenizer, or a view of one."""
+
+    # Slots keep these out of `__dict__`, which datasets fingerprints. The prefix keeps them from a subclass's names.
+    __slots__ = ("_tokpool_call_backend", "_tokpool_shared")
+    _tokpool_original: ClassVar[Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = _native.Handle.__new__(cls)
+        _set(self, "_tokpool_shared", None)
+        return self
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        copying.adopt(self, self._tokpool_original(*args, **kwargs))
+
+    @classmethod
+    def convert_to_native_format(cls, *args: Any, **kwargs: Any) -> Any:
+        # transformers builds the backend differently for a subclass.
+        return cls._tokpool_original.convert_to_native_format(*args, **kwargs)
+
+    @property
+    def __class__(self) -> Any:
+        return type(self)
+
+    @__class__.setter
+    def __class__(self, cls: type) -> None:
+        is_plain = isinstance(cls, type) and issubclass(cls, PreTrainedTokenizerFast) and not issubclass(cls, Pooled)
+        _CLASS.__set__(self, pooled_class(cls) if is_plain else cls)
+
+    @property
+    def __dict__(self) -> dict[str, Any]:
+        """It holds the backend, so this hands that out."""
+        attributes = attributes_of(self)  # counted as held before the version moves
+        if not _native.is_view(self) and not _native.is_writing(self) and (shared := publishing.shared_of(self)):
+            if session := _native.session(self):
+                session.publish()
+            shared.hand_out()
+        return attributes
+
+    @__dict__.setter
+    def __dict__(self, attributes: dict[str, Any]) -> None:
+        if _native.is_view(self):
+            DICT.__set__(self, attributes)
+        else:
+            _native.write(self, DICT.__set__, self, attributes)
+
+    @property
+    def _tokenizer(self) -> Any:
+        if (view := _native.enter_view(self)) is not None:
+            return _call_backend(view)
+        if "_tokenizer" not in attributes_of(self):
+            return None
+        if session := _native.session(self, needed=True):
+            return session.backend()
+        shared = publishing.shared_of(self)
+        if shared is None or shared.backend is not attributes_of(self)["_tokenizer"]:
+            shared = _native.published(self).shared
+        return shared.backend if _native.is_writing(self) else shared.hand_out()
+
+    @_tokenizer.setter
+    def _tokenizer(self, backend: Tokenizer) -> None:
+        if (view := _native.enter_view(self)) is not None:
+            _set(view, "_tokpool_call_backend", backend)
+        elif not ((session := _native.session(self)) and session.lends(backend)):
+            _native.write(self, publishing.attach, self, Shared.of(backend))
+
+    def __copy__(self) -> Any:
+        return copying.shallow_copy(blank(type(self)), self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        if _pickles_itself(type(self)):
+            return from_plain(copy.deepcopy(copying.plain_copy(self), memo))
+        return copying.deep_copy(blank(type(self)), self, memo)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return self.__reduce__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        cls = type(self)
+        if _pickles_itself(cls):
+            return from_plain, (copying.plain_copy(self),)
+        return blank, (cls._tokpool_original if "_tokpool_original" in vars(cls) else cls,), self.__getstate__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return copying.get_state(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        copying.set_state(self, state)
+
+
+def _call_backend(view: Pooled) -> Any:
+    try:
+        return object.__getattribute__(view, "_tokpool_call_backend")
+    except AttributeError:
+        published = _native.published(view)
+        _set(view, "_tokpool_call_backend", backend := CallBackend(published.shared, published.reading))
+        return backend
+
+
+def _pickles_itself(cls: type[Pooled]) -> bool:
+    return overrides(vars(cls).get("_tokpool_original", object), "__reduce__", "__reduce_ex__")
+
+
+@stored
+def blank(cls: type) -> Any:
+    """An empty tokenizer of this class, or of tokpool's subclass of it."""
+    return Pooled.__new__(cls if issubclass(cls, Pooled) else pooled_class(cls))
+
+
+@stored
+def from_plain(restored: Any) -> Any:
+    """What a class's own `__reduce__` has restored, which may be an object that others use too."""
+    if isinstance(restored, Pooled) or not isinstance(getattr(restored, "_tokenizer", None), Tokenizer):
+        return restored
+    return copying.deep_copy_of_plain(blank(type(restored)), restored)
+
+
+@stored
+def method_of(original: type, name: str) -> Any:
+    return getattr(pooled_class(original), name)
+
+
+@stored
+def dispatcher_of(original: type, name: str) -> Any:
+    return vars(pooled_class(original))["_tokpool_dispatchers"][name]
+
+
+classes: "weakref.WeakValueDictionary[str, type[Pooled]]" = weakref.WeakValueDictionary()
+
+
+def _constructor(original: Any) -> Any:
+    @functools.wraps(original.__init__)
+    def __init__(self: Pooled, /, *args: Any, **kwargs: Any) -> None:
+        Pooled.__init__(self, *args, **kwargs)
+
+    __init__.__signature__ = inspect.signature(original.__init__)  # type: ignore[attr-defined]
+    return __init__
+
+
+def class_named(key: str) -> type[Pooled]:
+    return classes.get(key) or pooled_class(pkgutil.resolve_name(key.replace("/", ".")))
+
+
+def pooled_class(original: type) -> type[Pooled]:
+    # Pickle finds the class itself by this name. A dot would mean nesting.
+    key = f"{original.__module__}:{original.__qualname__}".replace(".", "/")
+    cls = classes.get(key)
+    if cls is None or cls._tokpool_original is not original:
+        stand_ins = list(routes.stand_ins(original, Pooled))
+        namespace = {name: attribute for name, _, attribute in stand_ins}
+        namespace |= {"_tokpool_original": original, "__module__": CLASSES, "__qualname__": key}
+        namespace["_tokpool_dispatchers"] = {name: dispatcher for name, dispatcher, _ in stand_ins}
+        namespace["__doc__"], namespace["__dict__"] = original.__doc__, vars(Pooled)["__dict__"]
+        namespace["__init__"] = _constructor(original)
+        cls = type(original)(original.__name__, (Pooled, interface.Tokenizer, original, Extras), namespace)
+        for _, dispatcher, _ in stand_ins:
+            dispatcher.belong_to(cls)
+        classes[key] = cls
+        # Pickle finds a function by its name. Those of other classes are left to libraries that pickle them whole.
+        if original.__module__ != "__main__" and "<locals>" not in key:
+            for name, _, function in stand_ins:
+                if inspect.isfunction(function):
+                    function.__module__, function.__qualname__ = cls.__module__, f"{key}.{name}"
+    return cls
+
+
+# All that native code calls in this package. `rust/python/dispatch/shim.rs` says what each is for.
+_native.connect(
+    {
+        "get_attributes": DICT.__get__,
+        "set_attributes": DICT.__set__,
+        "read_state": publishing.read_state,
+        "compare": publishing.compare,
+        "added_tokens_of": Shared.added_tokens_of,
+        "apply_chat_template": chat.natively,
+        "reduce_dispatcher": lambda cls, name: (dispatcher_of, (cls._tokpool_original, name)),
+        "session": Session,
+        "assign": Session.assign,
+        "overlay": Session.overlay,
+        "publish": Session.publish,
+        "catch_up": Session.catch_up,
+        "finish": Session.finish,
+        "batch_encoding": BatchEncoding,
+        "encodings": encodings.Encodings,
+        "to_tensors": encodings.to_tensors,
+        "settle_encodings": encodings.settle,
+    }
+)

@@ -1,0 +1,154 @@
+"""A chat template's native form, where that is certain to render as Jinja2 does."""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tokpool import _native
+from tokpool._fingerprints import jinja
+from tokpool._fingerprints.graph import Graph
+
+# A template of more characters is not kept, so that the cache stays small.
+_LONGEST = 1 << 18
+
+# What transformers appends to a message that is to be continued, to find its end.
+CONTINUATION = "CONTINUE_FINAL_MESSAGE_TAG "
+
+# By message: where the loop's turn for it starts and ends, and where it ends or another message's begins inside it.
+Stretches = dict[int, tuple[int, int, int]]
+# The text, the characters in each `{% generation %}` block, and the messages' stretches if they were asked for.
+Rendered = tuple[str, list[tuple[int, int]], Stretches | None]
+
+
+class DeclinedError(Exception):
+    """transformers must serve the call, for the reason given."""
+
+
+class _Verdict:
+    """On Jinja2 and on how transformers sets it up. It is taken again when one of their functions is replaced."""
+
+    def __init__(self) -> None:
+        graph = Graph(object, ())
+        self.hindrance = jinja.hindrance(graph)
+        self.bindings = graph.bindings()
+
+
+_verdict = functools.cache(_Verdict)
+
+
+def hindrance() -> str | None:
+    """Why no template is rendered natively."""
+    if not _native.native_templates():
+        return "native_templates is off"
+    if not _verdict().bindings.hold():
+        _verdict.cache_clear()
+    return _verdict().hindrance
+
+
+def compile_with_jinja(source: str) -> Any:
+    """As transformers does, from its cache."""
+    module, name = jinja.compiler()
+    return getattr(module, name)(source)
+
+
+class Template:
+    def __init__(self, source: str) -> None:
+        # It imports Jinja2's private modules, which by now are known.
+        from tokpool._templates import lowering
+
+        # Compiling finds errors that parsing does not.
+        self.jinja = compile_with_jinja(source)
+        environment = self.jinja.environment
+        tree = environment.parse(source)
+        program, self._time_formats = lowering.lower(tree)
+        self._native = _native.ChatTemplate(program)
+        self._module = jinja.compiler().owner
+
+        # A program may replace these in transformers' environment at any time.
+        graph, entries = Graph(object, ()), list[Any]()
+        self.unknown: list[str] = []
+        for kind, names in lowering.reachable_names(tree, environment).items():
+            table = getattr(environment, kind)
+            entries.append((table, [(name, table[name]) for name in names], []))
+            self.unknown += [
+                f"{kind}[{name}]" for name in names if not jinja.knows_entry(graph, kind, name, table[name])
+            ]
+        self.bindings = _native.Bindings([object], [], entries)
+
+    def render(self, messages: Any, variables: dict[str, Any], *, prepare: bool) -> Rendered | None:
+        """None if Jinja2 must do it. With `prepare`, the messages are first prepared as transformers prepares them."""
+        times = {}
+        for format in self._time_formats:
+            # Without its time, a render that reaches this format is left to Jinja2.
+            with contextlib.suppress(ValueError):
+                times[format] = self._module.datetime.now().strftime(format)  # type: ignore[union-attr]
+        rendered = self._native.render(messages, variables, times, prepare, False)
+        if rendered and (records := _records.get(None)) is not None:
+            records.append(Record(self._native, copied(messages), variables, times, prepare, rendered[0]))
+        return rendered
+
+
+class Record(NamedTuple):
+    """A native render, as the template got it."""
+
+    native: _native.ChatTemplate
+    messages: list[Any]
+    variables: dict[str, Any]
+    times: dict[str, str]
+    prepare: bool
+    text: str
+
+    def again(self, messages: Sequence[Any], add_generation_prompt: Any) -> tuple[str, Stretches] | None:
+        variables = self.variables | {"add_generation_prompt": add_generation_prompt}
+        rendered = self.native.render(messages, variables, self.times, self.prepare, True)
+        return rendered and (rendered[0], rendered[2] or {})
+
+
+_records: contextvars.ContextVar[list[Record]] = contextvars.ContextVar("records")
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[Record]]:
+    """The native renders inside the block, whichever code of transformers' or a subclass's leads to them."""
+    records: list[Record] = []
+    before = _records.set(records)
+    try:
+        yield records
+    finally:
+        _records.reset(before)
+
+
+def copied(messages: Any) -> list[Any]:
+    """Programs append to a chat, and to its last message."""
+    return [message.copy() if type(message) is dict else message for message in messages]
+
+
+def without_continuation(text: str) -> str:
+    """A template that trims the tag's space would have trimmed the content's."""
+    end = text.rindex(CONTINUATION.strip())
+    return text[:end] if text.startswith(CONTINUATION, end) else text[:end].rstrip()
+
+
+@functools.lru_cache(64)
+def _compiled(source: str) -> Template | None:
+    from jinja2 import TemplateError
+
+    try:
+        return Template(source)
+    except (TemplateError, ValueError, SyntaxError, RecursionError):
+        return None
+
+
+def native(source: Any) -> Template:
+    if reason := hindrance():
+        raise DeclinedError(reason)
+    template = _compiled(source) if type(source) is str and len(source) <= _LONGEST else None
+    if template is None:
+        raise DeclinedError("the template has an error, or no native form")
+    if template.unknown:
+        raise DeclinedError(f"tokpool does not know this version of {template.unknown[0]}")
+    if not template.bindings.hold():
+        raise DeclinedError("a filter, test or global of the template is patched")
+    return template

@@ -1,0 +1,143 @@
+"""Stand-ins for known Python code around tiktoken, which takes most of a call's time."""
+
+import functools
+import re
+from types import FunctionType
+from typing import Any
+
+from tokpool._fingerprints import source, survey
+from tokpool._fingerprints.graph import Graph, Name, unwrapped
+from tokpool._stored import stored
+from tokpool._tiktoken.core import Core
+
+GROUP = "ranks"
+# transformers turns each id into its token, and then each token into its id.
+ROUND_TRIP = (
+    *("_encode_plus", "tokenize", "_tokenize"),
+    *("convert_tokens_to_ids", "_convert_token_to_id_with_added_voc", "_convert_token_to_id"),
+)
+# What a call with one text and no options goes through, beside the making of the ids.
+BARE_CALL = (
+    *("__call__", "_encode_plus", "prepare_for_model", "prepare_for_tokenization"),
+    *("_get_padding_truncation_strategies", "pad", "_pad", "_switch_to_input_mode"),
+)
+# Kimi's loop over characters, which cuts long runs.
+RUNS = "_split_whitespaces_or_nonwhitespaces"
+TRIE = ("split", "cut_text")
+
+
+def _fingerprint(graph: Graph, name: str) -> str | None:
+    """What these functions call stays theirs or is listed beside them, so each is known by its own code."""
+    digests = []
+    for function in map(unwrapped, graph.definitions(Name(None, name))):
+        outline = source.of_function(function) if type(function) is FunctionType else None
+        if outline is None:
+            return None
+        digests.append(outline.digest)
+        if "__class__" not in function.__code__.co_freevars:  # it has no super()
+            break
+    return " ".join(digests) or "absent"
+
+
+class Known:
+    """Whether a class has known code under these names, until `bindings` cease to hold."""
+
+    def __init__(self, cls: type, names: tuple[str, ...]) -> None:
+        graph, record = Graph(cls, ()), survey.RECORD["groups"].get(GROUP, {})
+        self.fingerprints = {name: _fingerprint(graph, name) for name in names}
+        self.unknown = [name for name, found in self.fingerprints.items() if found not in record.get(name, ())]
+        self.bindings = graph.bindings()
+
+
+_known = functools.lru_cache(64)(Known)
+
+
+def known(cls: type, names: tuple[str, ...]) -> Known:
+    if (found := _known(cls, names)).bindings.hold():
+        return found
+    _known.cache_clear()
+    return _known(cls, names)
+
+
+def unknown(instance: Any, names: tuple[str, ...]) -> list[str]:
+    own = vars(instance)
+    return known(type(instance), names).unknown or [name for name in names if name in own]
+
+
+class Tables:
+    """What a tokenizer's tables allow. It is worked out again when tokens are added."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._sources = _sources(tokenizer)
+        self._added, self._split_at = dict(tokenizer._added_tokens_encoder), set(tokenizer.tokens_trie._tokens)
+        ids, tokens = tokenizer.encoder, tokenizer.decoder
+        self.ids_return = list(map(ids.get, tokens.values())) == list(tokens) and all(
+            ids.get(token, id) == id for token, id in self._added.items()
+        )
+        # Where no token holds another, the trie finds what any search does.
+        joined = "\0".join(self._split_at)
+        is_simple = self._split_at and all(joined.count(token) == 1 for token in self._split_at)
+        self._search = re.compile(f"({'|'.join(map(re.escape, self._split_at))})") if is_simple else None
+        self._trie = tokenizer.tokens_trie
+
+    def describes(self, tokenizer: Any) -> bool:
+        same_tokens = self._added == tokenizer._added_tokens_encoder and self._split_at == self._trie._tokens
+        return same_tokens and self._sources == _sources(tokenizer)
+
+    def split(self, text: str) -> list[str]:
+        is_unusual = self._search is None or type(text) is not str or unknown(self._trie, TRIE)
+        if is_unusual or not any(first in text for first in self._trie.data):
+            return self._trie.split(text)  # type: ignore[no-any-return]
+        return list(filter(None, self._search.split(text)))  # type: ignore[union-attr]
+
+
+def _sources(tokenizer: Any) -> tuple[int, ...]:
+    ids, tokens = tokenizer.encoder, tokenizer.decoder
+    return id(ids), len(ids), id(tokens), len(tokens), id(tokenizer.tokens_trie)
+
+
+class Direct:
+    """What transformers' own `_encode_plus` and `tokenize` get as `self`, so that ids stay ids."""
+
+    def __init__(self, tokenizer: Any, tables: Tables) -> None:
+        self._tokpool_tokenizer, self.tokens_trie = tokenizer, tables
+        # These are read for each added token in the text.
+        self._added_tokens_encoder = tokenizer._added_tokens_encoder
+        self._added_tokens_decoder = tokenizer._added_tokens_decoder
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tokpool_tokenizer, name)
+
+    def tokenize(self, text: str, **kwargs: Any) -> Any:
+        return type(self._tokpool_tokenizer).tokenize(self, text, **kwargs)
+
+    def _tokenize(self, text: str) -> list[tuple[list[int]]]:
+        """The tuple passes for one token."""
+        return [(self._tokpool_tokenizer.encode(text),)]
+
+    def convert_tokens_to_ids(self, tokens: Any) -> list[int]:
+        ids, convert = list[int](), self._tokpool_tokenizer._convert_token_to_id_with_added_voc
+        for token in tokens:
+            ids += token[0] if type(token) is tuple else (convert(token),)
+        return ids
+
+
+@stored
+class Shifted:
+    """In the `__dict__` of mistral-common's `Tekkenizer`, for its `encode`, which adds a number to each id."""
+
+    def __init__(self, holder: Any) -> None:
+        self._holder = holder
+
+    def __call__(self, s: str, bos: bool, eos: bool) -> Any:
+        holder, encoding, ids = self._holder, self._holder._model, None
+        is_known = not known(type(holder), ("encode",)).unknown and not unknown(encoding, ("encode",))
+        if is_known and isinstance(encoding._core_bpe, Core) and not encoding._special_tokens:
+            ids = encoding._core_bpe.ids(s, False, holder.num_special_tokens)
+        if ids is None:
+            return type(holder).encode(holder, s, bos, eos)
+        if bos:
+            ids.insert(0, holder.bos_id)
+        if eos:
+            ids.append(holder.eos_id)
+        return ids

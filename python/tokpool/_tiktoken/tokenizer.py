@@ -1,0 +1,236 @@
+"""The subclass of such a tokenizer's own class."""
+
+import copy
+import functools
+import logging
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, NoReturn, SupportsIndex
+
+from transformers import BatchEncoding, PreTrainedTokenizerBase
+
+from tokpool import _native
+from tokpool._extras.methods import Extras
+from tokpool._fingerprints import survey
+from tokpool._shim import chat, interface
+from tokpool._shim.classes import OnInstances, deep_or_same, forward, overrides, plain_with
+from tokpool._stored import stored
+from tokpool._templates import beneath
+from tokpool._templates.template import DeclinedError
+from tokpool._tiktoken import core, shortcuts
+from tokpool._tiktoken.shortcuts import BARE_CALL, ROUND_TRIP, RUNS
+
+logger = logging.getLogger("tokpool")
+
+_COPYING = ("__deepcopy__", "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
+_MISTRAL = "transformers.tokenization_mistral_common"
+_NO_OPTIONS = {"padding": False, "truncation": False, "max_length": None, "return_tensors": None}
+_COLUMNS = ["input_ids", "attention_mask"]
+
+
+class Ranked(interface.Tokenizer):
+    """The part that is the same for every class."""
+
+    __slots__ = ("_tokpool_encodings", "_tokpool_reason", "_tokpool_tables")
+    _tokpool_original: ClassVar[Any]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        _adopt_into(self, self._tokpool_original(*args, **kwargs))
+
+    def __copy__(self) -> Any:
+        return _fill(_native.Handle.__new__(type(self)), vars(self))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        new = memo[id(self)] = _native.Handle.__new__(type(self))
+        if overrides(self._tokpool_original, *_COPYING):
+            return _adopt_into(new, copy.deepcopy(plain_with(self._tokpool_original, vars(self)), memo))
+        return _fill(new, _copied_attributes(self, memo))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if "_tokpool_original" not in vars(type(self)) and type(self).__reduce__ is not object.__reduce__:
+            return self.__reduce__()
+        return blank, (self._tokpool_original,), (plain_with(self._tokpool_original, vars(self)),), None, None, restore
+
+    def _encode_plus(self, *args: Any, **kwargs: Any) -> Any:
+        direct = None if kwargs.get("sanitize_control_tokens") else _direct(self)
+        inherited = super()._encode_plus
+        return inherited(*args, **kwargs) if direct is None else inherited.__func__(direct, *args, **kwargs)
+
+    def get_chat_template(self, *args: Any, **kwargs: Any) -> Any:
+        return beneath.marked(beneath.plain(super().get_chat_template(*args, **kwargs)))
+
+
+class RankedExtras(Extras):
+    __slots__ = ()
+
+    def refresh(self) -> None:
+        _fill(self, {})
+
+    def decode_stream(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError("decode_stream does not work for a tokenizer that runs on tiktoken")
+
+    def token_bytes(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError("token_bytes does not work for a tokenizer that runs on tiktoken")
+
+
+def _direct(tokenizer: Any) -> shortcuts.Direct | None:
+    if shortcuts.unknown(tokenizer, ROUND_TRIP):
+        return None
+    tables = tokenizer._tokpool_tables
+    if tables is None or not tables.describes(tokenizer):
+        object.__setattr__(tokenizer, "_tokpool_tables", tables := shortcuts.Tables(tokenizer))
+    return shortcuts.Direct(tokenizer, tables) if tables.ids_return else None
+
+
+def _bare_call(tokenizer: Any, text: str, add_special_tokens: Any = True, **options: Any) -> BatchEncoding | None:
+    """`tokenizer(text)`, where transformers' handling of the options would take longer than the engine."""
+    is_mistral = isinstance(tokenizer, getattr(sys.modules.get(_MISTRAL), "MistralCommonBackend", ()))
+    if options.get("sanitize_control_tokens") is False and not is_mistral:
+        del options["sanitize_control_tokens"]
+    is_bare = all(name in _NO_OPTIONS and value is _NO_OPTIONS[name] for name, value in options.items())
+    is_bare = is_bare and not tokenizer.split_special_tokens and not vars(tokenizer).get("sanitize_control_tokens")
+    if not is_bare or tokenizer.model_input_names != _COLUMNS or shortcuts.unknown(tokenizer, BARE_CALL):
+        return None
+    if is_mistral:
+        ids = tokenizer._text_to_ids(text, False)
+    elif (direct := _direct(tokenizer)) is not None:
+        ids = direct.convert_tokens_to_ids(direct.tokenize(text))
+    else:
+        return None
+    if add_special_tokens:
+        ids = tokenizer.build_inputs_with_special_tokens(ids, None)
+    tokenizer._eventual_warn_about_too_long_sequence(ids, None, True)
+    return BatchEncoding({"input_ids": ids, "attention_mask": [1] * len(ids)})
+
+
+def adopt(plain: Any) -> Any:
+    """Takes over a plain tokenizer that nobody else holds."""
+    return _adopt_into(blank(type(plain)), plain)
+
+
+def _adopt_into(tokenizer: Any, plain: Any) -> Any:
+    _fill(tokenizer, vars(plain))
+    forward(plain, tokenizer)
+    return tokenizer
+
+
+def copy_of(plain: Any) -> Any:
+    new = blank(type(plain))
+    return _fill(new, _copied_attributes(plain, {id(plain): new}))
+
+
+@stored
+def blank(original: Any) -> Any:
+    return _native.Handle.__new__(_class_for(original))
+
+
+@stored
+def restore(tokenizer: Any, state: tuple[Any]) -> None:
+    """A class with a `__reduce__` of its own may restore an object that others use too."""
+    [plain] = state
+    if overrides(type(plain), "__reduce__", "__reduce_ex__"):
+        _fill(tokenizer, _copied_attributes(plain, {id(plain): tokenizer}))
+    else:
+        _adopt_into(tokenizer, plain)
+
+
+def serve(holder: Any) -> tuple[list[Any], str]:
+    """Puts the engine in each `Encoding` that it holds. Returns those, and why tiktoken keeps any work."""
+    paths = core.paths(holder)
+    reasons = [core.install(path[-1]) for path in paths]
+    for *_, nearest, encoding in paths:
+        if getattr(nearest, "_model", None) is encoding and not shortcuts.known(type(nearest), ("encode",)).unknown:
+            nearest.encode = shortcuts.Shifted(nearest)
+    return [path[-1] for path in paths], max(reasons, default="")
+
+
+def _fill(tokenizer: Any, attributes: Mapping[str, Any]) -> Any:
+    vars(tokenizer).update(attributes)
+    encodings, reason = serve(tokenizer)
+    for slot, value in {"encodings": encodings, "reason": reason, "tables": None}.items():
+        object.__setattr__(tokenizer, f"_tokpool_{slot}", value)
+    if reason:
+        _warn(type(tokenizer).__name__, reason)
+    return tokenizer
+
+
+@functools.cache
+def _warn(name: str, reason: str) -> None:
+    logger.warning("%s is not on tokpool's fast path, because %s. Its results are the same.", name, reason)
+
+
+def _copied_attributes(tokenizer: Any, memo: dict[int, Any]) -> dict[str, Any]:
+    """What leads to an `Encoding` is copied without what else it holds, which is large and never changes."""
+    on_the_way = {id(each): each for path in core.paths(tokenizer) for each in path[1:]}
+    memo |= {key: object.__new__(type(each)) for key, each in on_the_way.items()}
+    for key, each in on_the_way.items():
+        vars(memo[key]).update({name: memo.get(id(value), value) for name, value in vars(each).items()})
+
+    def copied(value: Any) -> Any:
+        is_vocabulary = type(value) is dict and set(map(type, value.values())) <= {str, bytes, int}
+        return memo.setdefault(id(value), value.copy()) if is_vocabulary else deep_or_same(value, memo)
+
+    return {name: copied(value) for name, value in vars(tokenizer).items()}
+
+
+_surveyed = functools.lru_cache(64)(functools.partial(survey.Survey, {}))
+
+
+@functools.lru_cache(64)
+def _class_for(original: Any) -> Any:
+    # transformers follows `__module__` to find the remote code that it saves.
+    namespace = {"_tokpool_original": original, "__module__": original.__module__, "__doc__": original.__doc__}
+
+    def split_runs(self: Any, *args: Any, **kwargs: Any) -> Iterator[str]:
+        text, longest = args if len(args) == 2 and not kwargs else (None, None)
+        if type(text) is str and type(longest) is int and text and longest > 0:
+            is_whole = len(text) <= longest or not _native.may_have_run(text, longest)
+            if is_whole and not shortcuts.known(original, (RUNS,)).unknown:
+                return iter((text,))
+        return getattr(super(cls, self), RUNS)(*args, **kwargs)  # type: ignore[no-any-return]
+
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_one_text = len(args) == 1 and type(args[0]) is str and kwargs.keys().isdisjoint(("text", "tokenizer"))
+        result = _bare_call(self, *args, **kwargs) if is_one_text else None
+        return super(cls, self).__call__(*args, **kwargs) if result is None else result
+
+    def apply_chat_template(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        own: Any = type(self)
+        reasons = _surveyed(own, survey.watched(vars(self))).in_python().reasons
+        try:
+            return chat.known(self, reasons | {"sanitizing": "it runs on tiktoken"}, lambda _: None, *args, **kwargs)
+        except DeclinedError:
+            return super(cls, self).apply_chat_template(*args, **kwargs)
+
+    namespace["__call__"] = OnInstances(functools.wraps(original.__call__)(call))
+    if original.apply_chat_template is PreTrainedTokenizerBase.apply_chat_template:
+        namespace["apply_chat_template"] = OnInstances(
+            functools.wraps(original.apply_chat_template)(apply_chat_template)
+        )
+    if hasattr(original, RUNS):
+        namespace[RUNS] = OnInstances(split_runs)
+    cls = type(original)(original.__name__, (Ranked, original, RankedExtras), namespace)
+    return cls
+
+
+def describe(tokenizer: Any) -> dict[str, Any]:
+    cores = [each._core_bpe for each in tokenizer._tokpool_encodings if isinstance(each._core_bpe, core.Core)]
+    found = {
+        "native_calls": False,
+        "native_decoding": False,
+        "slow_calls": {},
+        "batch_threads": 1,
+    }
+    found |= {"texts_encoded": 0, "tokens_encoded": 0, "tokens_decoded": 0}
+    if tokenizer._tokpool_reason or not cores:
+        return found | {"path": "tiktoken", "reason": tokenizer._tokpool_reason}
+    engine = cores[0].engine.info()
+    return found | engine | cores[0].counts.totals() | {"reason": f"{engine['reason']}, in tiktoken's place"}
+
+
+def not_native(tokenizer: Any) -> list[str]:
+    found = ["the class's own code runs around the engine, and tiktoken decodes"]
+    names = (*ROUND_TRIP, RUNS)
+    if hasattr(tokenizer, RUNS) and (unknown := shortcuts.unknown(tokenizer, names)):
+        found.append(f"tokpool does not know this version of {', '.join(unknown)}")
+    return found
