@@ -18,9 +18,9 @@ import xgrammar
 import zoo
 from fastapi.testclient import TestClient
 from PIL import Image
+from racing import while_reading
 from same import assert_same, plain
 from sentence_transformers import SentenceTransformer
-from test_threads import while_reading
 from tokenizers import normalizers
 from tokenizers.decoders import DecodeStream
 

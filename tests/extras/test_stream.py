@@ -9,7 +9,7 @@ import zoo
 from hypothesis import given
 from hypothesis import strategies as st
 from same import is_qualified, qualifies
-from test_parity import texts
+from strategies import texts
 
 
 def pieces(tok, ids, **kwargs):

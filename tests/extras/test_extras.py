@@ -6,7 +6,7 @@ import tokpool
 import zoo
 from hypothesis import given
 from hypothesis import strategies as st
-from test_parity import texts
+from strategies import texts
 from transformers import PreTrainedTokenizerFast
 
 

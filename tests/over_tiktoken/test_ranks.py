@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ranked import CLASS, PATTERN, SPECIALS, ranks, save
 from same import assert_same, assert_same_outcome, is_qualified, plain
-from test_parity import options, texts
+from strategies import options, texts
 from tokpool._cli.check import samples
 from tokpool._tiktoken import core
 from transformers import AutoTokenizer

@@ -10,7 +10,7 @@ import zoo
 from hypothesis import given
 from hypothesis import strategies as st
 from same import is_native, qualifies
-from test_parity import texts
+from strategies import texts
 from transformers import PreTrainedTokenizerFast
 
 pa = pytest.importorskip("pyarrow")

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.slow
 TEXTS = [f"{n} {zoo.TEXT[n:]}" for n in range(30)]
 LINES = [json.dumps({"id": n, "text": text}, ensure_ascii=False) for n, text in enumerate(TEXTS)]
 PLAIN = "\n".join(LINES).encode()
-STORED = Path(__file__).parent / "data/encode-format-1"
+STORED = Path(__file__).parents[1] / "data/encode-format-1"
 
 
 @pytest.fixture

@@ -86,7 +86,9 @@ def test_the_class_loads_builds_and_pickles_like_the_original():
     assert trained.tokenize("barges") == ["barges"]
 
 
-@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("data/format-*.pickle")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[1].glob("data/format-*.pickle")), ids=lambda path: path.stem
+)
 def test_a_pickle_of_every_format_opens(path):
     tok = pickle.loads(path.read_bytes())
     assert dict(tok(["Red boats <new>", "red"], padding=True, return_token_type_ids=False)) == {
