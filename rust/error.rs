@@ -58,7 +58,7 @@ impl From<serde_json::Error> for Error {
 }
 
 /// Catches thrown errors, and the panics of the tokenizers crate on some input. Nothing shared is
-/// left half written by either: snapshots are immutable.
+/// left half written by either: pipelines are immutable.
 pub fn contain<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
         if let Some(error) = panic.downcast_ref::<Error>() {

@@ -35,12 +35,12 @@ impl General {
         pre_tokenizer: &[u8],
     ) -> Result<Self> {
         let normalizer: Option<NormalizerWrapper> = serde_json::from_slice(normalizer)?;
-        // The crate takes a token's id from the model if it is there, so a stand-in dictates them.
+        // The crate takes a token's id from the model if it is there, so a placeholder dictates them.
         let ids = lexicon.added.iter().map(|added| (added.token.content.clone(), added.id));
-        let stand_in = WordLevel::builder().vocab(ids.collect()).build()?;
+        let placeholder = WordLevel::builder().vocab(ids.collect()).build()?;
         let tokens = lexicon.matchable(false).chain(lexicon.matchable(true)).map(|added| added.token.clone());
         let mut matching = AddedVocabulary::new();
-        matching.add_tokens(tokens, &stand_in, normalizer.as_ref())?;
+        matching.add_tokens(tokens, &placeholder, normalizer.as_ref())?;
         let mut splitting = matching.clone();
         splitting.set_encode_special_tokens(true);
         let pre_tokenizer = serde_json::from_slice(pre_tokenizer)?;

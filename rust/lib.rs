@@ -1,4 +1,4 @@
-//! The core of tokpool: immutable tokenizer snapshots that take their options with each call.
+//! The core of tokpool: immutable tokenizer pipelines that take their options with each call.
 //!
 //! `docs/architecture.md` follows one call through these modules. Each uses only those listed
 //! below it, which a test checks, and only `python` knows PyO3.
@@ -12,7 +12,7 @@ pub mod testing;
 pub mod encode;
 
 pub mod chat;
-pub mod snapshot;
+pub mod pipeline;
 
 pub mod assemble;
 pub mod decode;

@@ -1,4 +1,4 @@
-//! The model as data: the large part of a tokenizer, which every snapshot and copy of it shares.
+//! The model as data: the large part of a tokenizer, which every pipeline and copy of it shares.
 //!
 //! The crate's models keep two hash maps of `String`s, at five times the memory and the load time.
 

@@ -22,9 +22,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if file := config.getoption("--record"):
-        from tokpool._fingerprints import survey
+        from tokpool._fingerprints import check
 
-        survey.RECORD.update(json.loads(file.read_text()))
+        check.RECORD.update(json.loads(file.read_text()))
 
 
 def pytest_collection_modifyitems(config, items):

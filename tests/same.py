@@ -6,13 +6,13 @@ from unittest import mock
 
 import pytest
 import transformers
-from tokpool._fingerprints import survey
-from tokpool._state.shared import Shared
+from tokpool._fingerprints import check
+from tokpool._state.shared import SharedBackend
 
 
 def is_qualified(*groups):
     """Whether this release of transformers has passed the tests of these groups, so that they must be native."""
-    return set(groups) <= set(survey.RECORD["releases"].get(transformers.__version__, ()))
+    return set(groups) <= set(check.RECORD["releases"].get(transformers.__version__, ()))
 
 
 def qualifies(*groups, needs=()):
@@ -41,7 +41,7 @@ def is_native(call):
 def compares(tok):
     """Whether each call still looks for edits of the backend."""
     tok.encode("a"), tok.encode("a")
-    with mock.patch.object(Shared, "compare", autospec=True, side_effect=Shared.compare) as compare:
+    with mock.patch.object(SharedBackend, "compare", autospec=True, side_effect=SharedBackend.compare) as compare:
         tok.encode("a")
     return compare.called
 

@@ -32,7 +32,7 @@ GROUPS = ("look-ups", "encoding", "padding", "decoding", "unbatching", "renderin
 def fingerprints(group: str) -> set[tuple[str, str]]:
     """In the release that this process imports."""
     from tokenizers import Tokenizer, models
-    from tokpool._fingerprints import jinja, survey
+    from tokpool._fingerprints import check, jinja
     from tokpool._fingerprints.graph import Graph
     from tokpool._templates.template import compile_with_jinja
     from transformers import PreTrainedTokenizerFast
@@ -41,12 +41,12 @@ def fingerprints(group: str) -> set[tuple[str, str]]:
         return set(of_ranked_classes())
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()))
     graph, found = Graph(type(tokenizer), vars(tokenizer)), set[tuple[str, str]]()
-    for claim in (*survey.NATIVE.values(), *survey.IN_PYTHON.values()):
-        if claim.group == group:
-            reached = survey.walk(graph, survey.roots(claim), claim.leaves)
+    for replacement in (*check.NATIVE.values(), *check.IN_PYTHON.values()):
+        if replacement.group == group:
+            reached = check.walk(graph, check.roots(replacement), replacement.leaves)
             found |= {(str(name), each.fingerprint) for name, each in reached}
     if group == jinja.GROUP:
-        found |= {(str(name), each.fingerprint) for name, each in survey.walk(graph, [jinja.compiler()], ())}
+        found |= {(str(name), each.fingerprint) for name, each in check.walk(graph, [jinja.compiler()], ())}
         found |= {(name, fingerprint) for name, several in jinja.core(graph) for fingerprint in several}
         environment = compile_with_jinja("").environment
         for kind in ("filters", "tests", "globals"):

@@ -38,17 +38,17 @@ def _describe(tokenizer: Any) -> dict[str, Any]:
 
         renders = tokenizer.chat_template is not None and not _why_jinja_renders(tokenizer)
         return ranked.describe(tokenizer) | {"native_templates": renders}
-    published = _native.published(tokenizer)
-    found: dict[str, Any] = published.engine.info()
-    if fault := published.reading.engine_fault:
+    plan = _native.plan(tokenizer)
+    found: dict[str, Any] = plan.engine.info()
+    if fault := plan.snapshot.engine_fault:
         found |= {"path": "python", "reason": fault}
-    found |= published.shared.counts.totals()
+    found |= plan.shared.counts.totals()
     return found | {
-        "native_calls": published.reasons.keys().isdisjoint(("__call__", "encode")),
-        "native_decoding": published.engine.has_decoding_table and "batch_decode" not in published.reasons,
+        "native_calls": plan.reasons.keys().isdisjoint(("__call__", "encode")),
+        "native_decoding": plan.engine.has_decoding_table and "batch_decode" not in plan.reasons,
         "native_templates": not _why_jinja_renders(tokenizer),
         "chat_cache_capacity": found["chat_cache_capacity"] if _native.settings()["chat_cache"] else 0,
-        "slow_calls": published.shared.counts.slow_calls(),
+        "slow_calls": plan.shared.counts.slow_calls(),
         "batch_threads": _native.batch_threads(),
     }
 
@@ -59,14 +59,14 @@ def not_native(tokenizer: Any) -> list[str]:
         from tokpool._tiktoken import tokenizer as ranked
 
         return ranked.not_native(tokenizer)
-    published, methods = _native.published(tokenizer), dict[str, list[str]]()
-    for method, reason in published.reasons.items():
+    plan, methods = _native.plan(tokenizer), dict[str, list[str]]()
+    for method, reason in plan.reasons.items():
         if not method.startswith("_") or method == "__call__":
             methods.setdefault(reason, []).append(method)
     found = [f"transformers' own code runs for {', '.join(names)}: {reason}" for reason, names in methods.items()]
     if tokenizer.chat_template is None:
         return found
-    if reason := published.survey.in_python().reasons.get("apply_chat_template"):
+    if reason := plan.code_check.in_python().reasons.get("apply_chat_template"):
         found.append(f"transformers' own code prepares chats: {reason}")
     if why := _why_jinja_renders(tokenizer):
         found.append(f"Jinja2 renders chats: {why}")
@@ -82,4 +82,4 @@ def _why_jinja_renders(tokenizer: Any) -> str | None:
             template.native(source)
     except template.DeclinedError as declined:
         return str(declined)
-    return template.hindrance()
+    return template.why_not_native()

@@ -63,10 +63,10 @@ def has_backend(tokenizer: object) -> bool:
     """Whether it is a fast tokenizer, tokpool's or not, with a backend that tokpool knows."""
     if isinstance(tokenizer, Tokenizer):
         return is_pooled(tokenizer)
-    return _backend_of(tokenizer) is not None and not lack(tokenizer)
+    return _backend_of(tokenizer) is not None and not why_unsupported(tokenizer)
 
 
-def lack(tokenizer: object) -> str:
+def why_unsupported(tokenizer: object) -> str:
     """Why tokpool cannot serve it, or ""."""
     if isinstance(tokenizer, Tokenizer):
         return ""
@@ -106,14 +106,14 @@ def _pool(given: Any, strict: bool, *, owned: bool) -> Any:
         from tokpool._shim import copying, tokenizer
 
         return (copying.adopt if owned else copying.deep_copy_of_plain)(tokenizer.blank(type(given)), given)
-    if not lack(given):
+    if not why_unsupported(given):
         from tokpool._tiktoken import tokenizer as ranked
 
         return ranked.adopt(given) if owned else ranked.copy_of(given)
     from transformers import PreTrainedTokenizerBase, ProcessorMixin
 
     if isinstance(given, ProcessorMixin):
-        if not all(map(lack, vars(given).values())):
+        if not all(map(why_unsupported, vars(given).values())):
             return _with_own_tokenizers(given)
     elif type(given).__module__.partition(".")[0] == "tokenizers":
         raise TypeError(
@@ -122,7 +122,7 @@ def _pool(given: Any, strict: bool, *, owned: bool) -> Any:
         )
     elif not isinstance(given, PreTrainedTokenizerBase) and not hasattr(given, "convert_ids_to_tokens"):
         raise TypeError(f"expected a transformers tokenizer or processor, got {type(given).__name__}")
-    message = f"{lack(given)}, so tokpool cannot speed it up or make it safe for threads"
+    message = f"{why_unsupported(given)}, so tokpool cannot speed it up or make it safe for threads"
     if strict:
         raise TypeError(message)
     warnings.warn(f"{message}; it is returned unchanged", stacklevel=3)
@@ -131,7 +131,7 @@ def _pool(given: Any, strict: bool, *, owned: bool) -> Any:
 
 def _with_own_tokenizers(processor: Any) -> Any:
     """A processor may have several, and one of them under several names."""
-    tokenizers = {id(part): part for part in vars(processor).values() if not lack(part)}
+    tokenizers = {id(part): part for part in vars(processor).values() if not why_unsupported(part)}
     wrapped, copied = {key: wrap(part) for key, part in tokenizers.items()}, copy.copy(processor)
     vars(copied).update({name: wrapped[id(part)] for name, part in vars(processor).items() if id(part) in wrapped})
     return copied

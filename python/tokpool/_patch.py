@@ -101,10 +101,10 @@ class _Loader:
 
 def _served(loaded: Any) -> Any:
     """A slow tokenizer is passed over without a warning, since the program did not ask for this one."""
-    lack = _load.lack(loaded)
-    served = _load.take_over(loaded) if not lack or getattr(loaded, "is_fast", False) else loaded
+    reason = _load.why_unsupported(loaded)
+    served = _load.take_over(loaded) if not reason or getattr(loaded, "is_fast", False) else loaded
     if any(each.announce for each in _active.copy()):
         name = getattr(loaded, "name_or_path", "") or type(loaded).__name__
-        line = f"passes over {name}: {lack}" if lack else f"serves {name}: {info(served)['reason']}"
+        line = f"passes over {name}: {reason}" if reason else f"serves {name}: {info(served)['reason']}"
         print(f"tokpool {line}", file=sys.stderr)
     return served

@@ -10,7 +10,7 @@ use super::{Input, Options};
 use crate::assemble::{self, Row, truncate};
 use crate::config::{MAX_OVERFLOW_TOKENS, MAX_PADDED_TOKENS};
 use crate::error::Result;
-use crate::snapshot::Snapshot;
+use crate::pipeline::Pipeline;
 use crate::tokens::{Item, Tokens};
 
 /// One item's tokens.
@@ -54,16 +54,16 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub(super) fn new(snapshot: &Snapshot, items: Vec<Encoded>, options: Options) -> Result<Self> {
+    pub(super) fn new(pipeline: &Pipeline, items: Vec<Encoded>, options: Options) -> Result<Self> {
         let mut batch = Self { options, items, origins: Vec::new(), width: 0, overflow_spent: AtomicUsize::new(0) };
         if let Some(padding) = &batch.options.padding {
-            batch.width = batch.padded_width(snapshot, padding)?;
+            batch.width = batch.padded_width(pipeline, padding)?;
         }
         Ok(batch)
     }
 
-    fn padded_width(&self, snapshot: &Snapshot, padding: &PaddingParams) -> Result<usize> {
-        let lengths = (0..self.rows()).map(|index| self.row(snapshot, index).unpadded_len());
+    fn padded_width(&self, pipeline: &Pipeline, padding: &PaddingParams) -> Result<usize> {
+        let lengths = (0..self.rows()).map(|index| self.row(pipeline, index).unpadded_len());
         let (asked, length) = match padding.strategy {
             PaddingStrategy::Fixed(length) => ("max_length", length),
             PaddingStrategy::BatchLongest => ("the longest row", lengths.max().unwrap_or(0)),
@@ -78,15 +78,15 @@ impl Batch {
     }
 
     /// Makes each overflow window a row, or returns false if only the crate can lay them out.
-    pub fn unfold_windows(&mut self, snapshot: &Snapshot) -> Result<bool> {
+    pub fn unfold_windows(&mut self, pipeline: &Pipeline) -> Result<bool> {
         let mut origins = Vec::new();
         for (item, encoded) in self.items.iter().enumerate() {
             let (pair, add) = (encoded.tokens.second.is_some(), self.options.add_special_tokens);
-            let known = |which| !encoded.is_cut(which) || snapshot.template.overflow_layout(pair, add, which).is_some();
+            let known = |which| !encoded.is_cut(which) || pipeline.template.overflow_layout(pair, add, which).is_some();
             if (encoded.is_cut(0) && encoded.is_cut(1)) || !known(0) || !known(1) {
                 return Ok(false);
             }
-            let windows = self.admit_windows(&self.row_of(snapshot, encoded, 0), encoded, item)?;
+            let windows = self.admit_windows(&self.row_of(pipeline, encoded, 0), encoded, item)?;
             origins.extend((0..windows).map(|window| Origin { item, window }));
         }
         self.origins = origins;
@@ -131,9 +131,9 @@ impl Batch {
 
     /// A row whose tokens are aligned only if the call asked for that.
     #[inline]
-    pub fn row<'a>(&'a self, snapshot: &'a Snapshot, index: usize) -> Row<'a> {
+    pub fn row<'a>(&'a self, pipeline: &'a Pipeline, index: usize) -> Row<'a> {
         let Origin { item, window } = self.origin(index);
-        self.row_of(snapshot, &self.items[item], window)
+        self.row_of(pipeline, &self.items[item], window)
     }
 
     /// Whether `aligned_row` has nothing left to encode.
@@ -143,40 +143,40 @@ impl Batch {
     }
 
     /// A row with aligned tokens. `given` is the input that it was made from.
-    pub fn aligned_row<'a>(&'a self, snapshot: &'a Snapshot, index: usize, given: &Item<Input>) -> Result<Row<'a>> {
-        Ok(self.row_of(snapshot, self.aligned_item(snapshot, index, given)?, self.origin(index).window))
+    pub fn aligned_row<'a>(&'a self, pipeline: &'a Pipeline, index: usize, given: &Item<Input>) -> Result<Row<'a>> {
+        Ok(self.row_of(pipeline, self.aligned_item(pipeline, index, given)?, self.origin(index).window))
     }
 
     /// A row's `Encoding` with its overflow windows.
-    pub fn encoding(&self, snapshot: &Snapshot, index: usize, given: &Item<Input>) -> Result<Encoding> {
-        let (row, vocabulary) = (self.aligned_row(snapshot, index, given)?, &snapshot.lexicon.vocabulary);
-        let Some(room) = self.options.room(snapshot, given.second.is_some()).filter(|_| self.overflows(index)) else {
+    pub fn encoding(&self, pipeline: &Pipeline, index: usize, given: &Item<Input>) -> Result<Encoding> {
+        let (row, vocabulary) = (self.aligned_row(pipeline, index, given)?, &pipeline.lexicon.vocabulary);
+        let Some(room) = self.options.room(pipeline, given.second.is_some()).filter(|_| self.overflows(index)) else {
             return Ok(row.encoding(vocabulary, true));
         };
-        let windows = self.admit_windows(&row, self.aligned_item(snapshot, index, given)?, self.item_of(index))?;
-        let template = (&*snapshot.template, self.options.add_special_tokens);
+        let windows = self.admit_windows(&row, self.aligned_item(pipeline, index, given)?, self.item_of(index))?;
+        let template = (&*pipeline.template, self.options.add_special_tokens);
         assemble::with_windows(&row, template, &room, vocabulary, windows * row.padded_len())
     }
 
-    fn aligned_item(&self, snapshot: &Snapshot, index: usize, given: &Item<Input>) -> Result<&Encoded> {
+    fn aligned_item(&self, pipeline: &Pipeline, index: usize, given: &Item<Input>) -> Result<&Encoded> {
         let encoded = &self.items[self.item_of(index)];
         if !self.is_aligned(index) {
             // Not `get_or_init`, in which other threads, or a forked child, would wait.
-            let realigned = super::item(snapshot, given, &Options { aligned: true, ..self.options.clone() })?;
+            let realigned = super::item(pipeline, given, &Options { aligned: true, ..self.options.clone() })?;
             _ = encoded.realigned.set(Box::new(realigned));
         }
         Ok(encoded.realigned.get().map_or(encoded, Box::as_ref))
     }
 
     #[inline]
-    fn row_of<'a>(&'a self, snapshot: &'a Snapshot, encoded: &'a Encoded, window: usize) -> Row<'a> {
+    fn row_of<'a>(&'a self, pipeline: &'a Pipeline, encoded: &'a Encoded, window: usize) -> Row<'a> {
         let (pair, add) = (encoded.tokens.second.is_some(), self.options.add_special_tokens);
-        let (mut kept, mut layout) = (encoded.kept.clone(), snapshot.template.layout(pair, add).ok());
+        let (mut kept, mut layout) = (encoded.kept.clone(), pipeline.template.layout(pair, add).ok());
         if let (1.., Some(truncation)) = (window, &self.options.truncation) {
             let which = usize::from(encoded.is_cut(1));
             kept[which] =
                 truncate::window(encoded.tokens.get(which).ids().len(), kept[which].len(), truncation, window);
-            layout = snapshot.template.overflow_layout(pair, add, which);
+            layout = pipeline.template.overflow_layout(pair, add, which);
         }
         let layout = layout.expect("it was checked when the row was made");
         Row { tokens: &encoded.tokens, kept, layout, padding: self.options.padding.as_ref(), width: self.width }

@@ -3,7 +3,7 @@
 use super::{Input, Options};
 use crate::assemble::{Column, Run};
 use crate::error::{Error, Result};
-use crate::snapshot::Snapshot;
+use crate::pipeline::Pipeline;
 use crate::text::Text;
 use crate::tokens::Item;
 use crate::{memory, parallel};
@@ -20,7 +20,7 @@ const BLOCK_ROWS: usize = 1024;
 
 /// Row `n` is `bytes[offsets[n]..offsets[n + 1]]`. An error comes with the index of its row.
 pub fn blocks(
-    snapshot: &Snapshot,
+    pipeline: &Pipeline,
     bytes: &[u8],
     offsets: &[i64],
     options: &Options,
@@ -33,26 +33,26 @@ pub fn blocks(
         }
     }
     let effort = offsets.first().zip(offsets.last()).map_or(0, |(&first, &last)| last.abs_diff(first) as usize);
-    snapshot.expect_corpus(effort);
+    pipeline.expect_corpus(effort);
     let each = parallel::map(starts.len() - 1, effort + 16 * rows, |index| {
         let (start, end) = (starts[index], starts[index + 1]);
-        block(snapshot, bytes, &offsets[start..=end], options).map_err(|error| {
-            let alone = |row| Some((row, block(snapshot, bytes, &offsets[row..=row + 1], options).err()?));
+        block(pipeline, bytes, &offsets[start..=end], options).map_err(|error| {
+            let alone = |row| Some((row, block(pipeline, bytes, &offsets[row..=row + 1], options).err()?));
             (start..end).find_map(alone).unwrap_or((start, error))
         })
     });
     each.into_iter().collect()
 }
 
-fn block(snapshot: &Snapshot, bytes: &[u8], offsets: &[i64], options: &Options) -> Result<Block> {
+fn block(pipeline: &Pipeline, bytes: &[u8], offsets: &[i64], options: &Options) -> Result<Block> {
     let item = |ends: &[i64]| {
         let text = bytes.get(ends[0] as usize..ends[1] as usize);
         let text = text.ok_or_else(|| Error::Value("its offsets lie outside the column's text".into()))?;
         Ok(Item { first: Input::Text(Text::Utf8(text)), second: None })
     };
     let items = offsets.windows(2).map(item).collect::<Result<Vec<_>>>()?;
-    let batch = super::batch(snapshot, &items, options.clone())?;
-    let rows = (0..batch.rows()).map(|index| batch.row(snapshot, index));
+    let batch = super::batch(pipeline, &items, options.clone())?;
+    let rows = (0..batch.rows()).map(|index| batch.row(pipeline, index));
     let (mut ids, mut ends) = (Vec::new(), Vec::with_capacity(items.len()));
     memory::reserve(&mut ids, rows.clone().map(|row| row.padded_len()).sum());
     for row in rows {

@@ -13,7 +13,7 @@ use crate::assemble::{Layout, Row, truncate};
 use crate::error::{Error, Result};
 use crate::fast::Quota;
 use crate::parallel::{self, effort};
-use crate::snapshot::Snapshot;
+use crate::pipeline::Pipeline;
 use crate::tokens::{Item, Tokens};
 pub use batch::Batch;
 use batch::Encoded;
@@ -33,8 +33,8 @@ pub struct Options {
 }
 
 impl Options {
-    fn room(&self, snapshot: &Snapshot, pair: bool) -> Option<TruncationParams> {
-        snapshot.template.room(self.truncation.as_ref(), pair, self.add_special_tokens)
+    fn room(&self, pipeline: &Pipeline, pair: bool) -> Option<TruncationParams> {
+        pipeline.template.room(self.truncation.as_ref(), pair, self.add_special_tokens)
     }
 }
 
@@ -42,39 +42,39 @@ impl Options {
 const SHORT: usize = 1024;
 const GROUP: usize = 8;
 
-pub fn effort(snapshot: &Snapshot, items: &[Item<Input>], aligned: bool) -> usize {
-    let fast = snapshot.fast.is_ok() && !(aligned && snapshot.general.is_some());
+pub fn effort(pipeline: &Pipeline, items: &[Item<Input>], aligned: bool) -> usize {
+    let fast = pipeline.fast.is_ok() && !(aligned && pipeline.general.is_some());
     let texts = items.iter().flat_map(Item::iter).flat_map(Input::texts);
     let plain = texts.map(|&text| effort::encoding(text, fast)).sum();
     if aligned { effort::aligning(plain) } else { plain }
 }
 
-pub fn batch(snapshot: &Snapshot, items: &[Item<Input>], options: Options) -> Result<Batch> {
+pub fn batch(pipeline: &Pipeline, items: &[Item<Input>], options: Options) -> Result<Batch> {
     if let Some(truncation) = &options.truncation {
-        truncate::check_stride(truncation, snapshot.template.added(false))?;
+        truncate::check_stride(truncation, pipeline.template.added(false))?;
     }
     if let [only] = items {
-        return Batch::new(snapshot, vec![item(snapshot, only, &options)?], options);
+        return Batch::new(pipeline, vec![item(pipeline, only, &options)?], options);
     }
     let short = |text: &Input| matches!(text, Input::Text(text) if text.len() <= SHORT);
     let plain = !options.aligned && !package_stop::applies(options.truncation.as_ref());
-    let grouped = plain && snapshot.fast.is_ok() && items.iter().flat_map(Item::iter).all(short);
+    let grouped = plain && pipeline.fast.is_ok() && items.iter().flat_map(Item::iter).all(short);
     let size = if grouped { GROUP } else { 1 };
-    let groups = parallel::map(items.len().div_ceil(size), effort(snapshot, items, options.aligned), |group| {
+    let groups = parallel::map(items.len().div_ceil(size), effort(pipeline, items, options.aligned), |group| {
         let (first, items) = (group * size, &items[group * size..items.len().min((group + 1) * size)]);
         // After an error they are left to `item`, which names the culprit.
-        if grouped && let Ok(encoded) = group_of(snapshot, items, &options) {
+        if grouped && let Ok(encoded) = group_of(pipeline, items, &options) {
             return Ok(encoded);
         }
         let one =
-            |(given, index)| item(snapshot, given, &options).map_err(|error| error.at(format!("batch item {index}")));
+            |(given, index)| item(pipeline, given, &options).map_err(|error| error.at(format!("batch item {index}")));
         items.iter().zip(first..).map(one).collect::<Result<Vec<_>>>()
     });
     let mut encoded = Vec::with_capacity(items.len());
     for group in groups {
         encoded.extend(group?);
     }
-    Batch::new(snapshot, encoded, options)
+    Batch::new(pipeline, encoded, options)
 }
 
 /// One text with no truncation or padding: the commonest call, at the least cost.
@@ -92,14 +92,14 @@ impl Whole<'_> {
 }
 
 #[inline]
-pub fn whole<'a>(snapshot: &'a Snapshot, text: &Input, options: &Options) -> Result<Whole<'a>> {
-    let layout = snapshot.template.layout(false, options.add_special_tokens)?;
-    let first = text.admit().and_then(|()| tokens(snapshot, text, options.split_special_tokens, None));
+pub fn whole<'a>(pipeline: &'a Pipeline, text: &Input, options: &Options) -> Result<Whole<'a>> {
+    let layout = pipeline.template.layout(false, options.add_special_tokens)?;
+    let first = text.admit().and_then(|()| tokens(pipeline, text, options.split_special_tokens, None));
     Ok(Whole { tokens: Item { first: first.map_err(|error| error.at("text"))?, second: None }, layout })
 }
 
-fn group_of(snapshot: &Snapshot, items: &[Item<Input>], options: &Options) -> Result<Vec<Encoded>> {
-    let fast = snapshot.fast.as_ref().map_err(|why| Error::Value(why.clone()))?;
+fn group_of(pipeline: &Pipeline, items: &[Item<Input>], options: &Options) -> Result<Vec<Encoded>> {
+    let fast = pipeline.fast.as_ref().map_err(|why| Error::Value(why.clone()))?;
     let inputs = items.iter().flat_map(Item::iter);
     let mut texts = Vec::with_capacity(2 * items.len());
     for input in inputs {
@@ -113,23 +113,23 @@ fn group_of(snapshot: &Snapshot, items: &[Item<Input>], options: &Options) -> Re
         Tokens::Shared(ids.clone(), std::mem::replace(&mut start, end)..end)
     };
     let each = |given: &Item<Input>| {
-        truncated(snapshot, Item { first: next(), second: given.second.as_ref().map(|_| next()) }, options)
+        truncated(pipeline, Item { first: next(), second: given.second.as_ref().map(|_| next()) }, options)
     };
     items.iter().map(each).collect()
 }
 
-fn item(snapshot: &Snapshot, given: &Item<Input>, options: &Options) -> Result<Encoded> {
+fn item(pipeline: &Pipeline, given: &Item<Input>, options: &Options) -> Result<Encoded> {
     let (pair, split) = (given.second.is_some(), options.split_special_tokens);
-    let room = options.room(snapshot, pair);
+    let room = options.room(pipeline, pair);
     let named = |which: usize| move |error: Error| error.at(["text", "text_pair"][which]);
     given.try_map(|which, input| input.admit().map_err(named(which)))?;
-    let must_align = options.aligned || package_stop::is_needed_now(snapshot, options, pair);
+    let must_align = options.aligned || package_stop::is_needed_now(pipeline, options, pair);
     let encode = |quota| {
         given.try_map(|which, input| {
             let encoded = match must_align {
-                true => aligned(snapshot, input, split, package_stop::of(options.truncation.as_ref(), which))
+                true => aligned(pipeline, input, split, package_stop::of(options.truncation.as_ref(), which))
                     .map(|aligned| Tokens::Aligned(Box::new(aligned))),
-                false => tokens(snapshot, input, split, quota),
+                false => tokens(pipeline, input, split, quota),
             };
             encoded.map_err(named(which))
         })
@@ -143,12 +143,12 @@ fn item(snapshot: &Snapshot, given: &Item<Input>, options: &Options) -> Result<E
         // The longer of the two gets the odd token, so their true lengths matter.
         encoded = encode(None)?;
     }
-    truncated(snapshot, encoded, options)
+    truncated(pipeline, encoded, options)
 }
 
-fn truncated(snapshot: &Snapshot, tokens: Item<Tokens>, options: &Options) -> Result<Encoded> {
+fn truncated(pipeline: &Pipeline, tokens: Item<Tokens>, options: &Options) -> Result<Encoded> {
     let pair = tokens.second.is_some();
-    snapshot.template.layout(pair, options.add_special_tokens)?;
-    let kept = truncate::kept(&tokens.map(|tokens| tokens.ids().len()), options.room(snapshot, pair).as_ref())?;
+    pipeline.template.layout(pair, options.add_special_tokens)?;
+    let kept = truncate::kept(&tokens.map(|tokens| tokens.ids().len()), options.room(pipeline, pair).as_ref())?;
     Ok(Encoded { tokens, kept, realigned: Default::default() })
 }

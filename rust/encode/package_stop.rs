@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tokenizers::{TruncationDirection, TruncationParams, TruncationStrategy};
 
 use super::Options;
-use crate::snapshot::Snapshot;
+use crate::pipeline::Pipeline;
 use crate::tokens::Aligned;
 
 static INSTALLED: AtomicBool = AtomicBool::new(false);
@@ -33,9 +33,9 @@ pub fn of(truncation: Option<&TruncationParams>, which: usize) -> Option<Stop> {
 
 /// Whether a call must stop as it encodes. That makes no difference to the ids that are kept of one text, so
 /// the fast path leaves it until alignments are read. The general path keeps its first alignments.
-pub fn is_needed_now(snapshot: &Snapshot, options: &Options, pair: bool) -> bool {
-    let plain = || !pair && !options.overflow && options.room(snapshot, pair).is_some_and(|room| room.stride == 0);
-    applies(options.truncation.as_ref()) && (snapshot.fast.is_err() || !plain())
+pub fn is_needed_now(pipeline: &Pipeline, options: &Options, pair: bool) -> bool {
+    let plain = || !pair && !options.overflow && options.room(pipeline, pair).is_some_and(|room| room.stride == 0);
+    applies(options.truncation.as_ref()) && (pipeline.fast.is_err() || !plain())
 }
 
 impl Stop {

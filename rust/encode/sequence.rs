@@ -7,7 +7,7 @@ use super::package_stop::Stop;
 use crate::config::MAX_TEXT_CHARS;
 use crate::error::Result;
 use crate::fast::Quota;
-use crate::snapshot::Snapshot;
+use crate::pipeline::Pipeline;
 use crate::text::Text;
 use crate::tokens::{Aligned, Tokens};
 use crate::{general, memory};
@@ -43,10 +43,10 @@ impl Input<'_> {
 
 /// The tokens at the least cost. With a quota, they may be only those at the end that is kept.
 #[inline]
-pub fn tokens(snapshot: &Snapshot, input: &Input, split_special_tokens: bool, quota: Option<Quota>) -> Result<Tokens> {
-    let (Ok(fast), Input::Text(_) | Input::Words(_)) = (&snapshot.fast, input) else {
+pub fn tokens(pipeline: &Pipeline, input: &Input, split_special_tokens: bool, quota: Option<Quota>) -> Result<Tokens> {
+    let (Ok(fast), Input::Text(_) | Input::Words(_)) = (&pipeline.fast, input) else {
         // They are kept whole, because dropout would not give the same tokens twice.
-        return Ok(Tokens::Aligned(Box::new(aligned(snapshot, input, split_special_tokens, None)?)));
+        return Ok(Tokens::Aligned(Box::new(aligned(pipeline, input, split_special_tokens, None)?)));
     };
     let mut ids = Vec::new();
     match (input, quota) {
@@ -64,17 +64,17 @@ pub fn tokens(snapshot: &Snapshot, input: &Input, split_special_tokens: bool, qu
 }
 
 /// The tokens with their offsets and word ids.
-pub fn aligned(snapshot: &Snapshot, input: &Input, split_special_tokens: bool, stop: Option<Stop>) -> Result<Aligned> {
+pub fn aligned(pipeline: &Pipeline, input: &Input, split_special_tokens: bool, stop: Option<Stop>) -> Result<Aligned> {
     let (mut out, mut buffer) = (Aligned::default(), Vec::new());
     if let Input::Encoded(encoding) = input {
-        general::append(encoding, &snapshot.lexicon.vocabulary, &mut out);
+        general::append(encoding, &pipeline.lexicon.vocabulary, &mut out);
     }
     for (text, word) in input.texts().iter().zip(0..) {
         let (text, start) = (text.to_utf8(&mut buffer)?, out.ids.len());
-        match (&snapshot.fast, &snapshot.general) {
+        match (&pipeline.fast, &pipeline.general) {
             (_, Some(general)) => general.encode(text, split_special_tokens, &mut out)?,
-            (Ok(fast), None) => fast.align(text, split_special_tokens, &snapshot.lexicon.vocabulary, &mut out)?,
-            (Err(_), None) => unreachable!("a snapshot has one of the two paths"),
+            (Ok(fast), None) => fast.align(text, split_special_tokens, &pipeline.lexicon.vocabulary, &mut out)?,
+            (Err(_), None) => unreachable!("a pipeline has one of the two paths"),
         }
         if let Some(stop) = stop {
             stop.apply(&mut out, start);

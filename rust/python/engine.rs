@@ -1,4 +1,4 @@
-//! A snapshot as Python sees it.
+//! A pipeline as Python sees it.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
@@ -11,18 +11,18 @@ use crate::decode;
 use crate::encode::{self, Batch, Options};
 use crate::lexicon::Added;
 use crate::parallel::effort::{self, BRIEF};
+use crate::pipeline::{Additions, Parts, Pipeline};
 use crate::python::convert::inputs::{self, Held, padding_side, truncation_side, truncation_strategy};
 use crate::python::convert::ints::Ints;
 use crate::python::convert::outputs::{self, Object};
 use crate::python::convert::rows::Rows;
 use crate::python::convert::strings::{Strings, kept};
 use crate::python::work::run;
-use crate::snapshot::{Additions, Parts, Snapshot};
 use crate::tokens::Item;
 
 #[pyclass(frozen, module = "tokpool._native")]
 pub struct Engine {
-    pub snapshot: Snapshot,
+    pub pipeline: Pipeline,
     pub ints: Ints,
     pub strings: Arc<Strings>,
     added_vocab: OnceLock<Py<PyDict>>,
@@ -108,33 +108,33 @@ impl Padding {
 }
 
 impl Engine {
-    pub fn of(py: Python, snapshot: Snapshot, strings: Arc<Strings>) -> Self {
-        let ints = Ints::covering(py, snapshot.lexicon.vocabulary.id_limit() + snapshot.lexicon.added.len());
-        Self { snapshot, ints, strings, added_vocab: OnceLock::new(), clean_up_noted: AtomicBool::new(false) }
+    pub fn of(py: Python, pipeline: Pipeline, strings: Arc<Strings>) -> Self {
+        let ints = Ints::covering(py, pipeline.lexicon.vocabulary.id_limit() + pipeline.lexicon.added.len());
+        Self { pipeline, ints, strings, added_vocab: OnceLock::new(), clean_up_noted: AtomicBool::new(false) }
     }
 
     /// A token as a str, or `None`.
     #[inline]
     pub fn token<'py>(&self, py: Python<'py>, id: u32) -> PyResult<Object<'py>> {
-        match self.snapshot.lexicon.added_by_id(id) {
+        match self.pipeline.lexicon.added_by_id(id) {
             Some(added) => outputs::string(py, &added.shown),
-            None => self.strings.get(py, &self.snapshot.lexicon.vocabulary, id),
+            None => self.strings.get(py, &self.pipeline.lexicon.vocabulary, id),
         }
     }
 
     /// The added tokens' ids by their content, in a dict that must not be handed out.
     pub fn added_vocab<'py>(&self, py: Python<'py>) -> PyResult<&Bound<'py, PyDict>> {
-        let entries = self.snapshot.lexicon.added.iter().map(|added| (&added.token.content, added.id));
+        let entries = self.pipeline.lexicon.added.iter().map(|added| (&added.token.content, added.id));
         Ok(kept(&self.added_vocab, || entries.into_py_dict(py).map(Bound::unbind))?.bind(py))
     }
 
     pub fn batch(&self, py: Python, items: &[Item<Held>], options: Options) -> PyResult<Batch> {
-        let (snapshot, items) = (&self.snapshot, inputs::borrow(py, items)?);
-        let mut effort = encode::effort(snapshot, &items, options.aligned);
+        let (pipeline, items) = (&self.pipeline, inputs::borrow(py, items)?);
+        let mut effort = encode::effort(pipeline, &items, options.aligned);
         if let ([_], Some(truncation), false) = (&items[..], &options.truncation, options.aligned || options.overflow) {
             effort = effort::stopping_early(effort, truncation.max_length);
         }
-        run(py, effort, || encode::batch(snapshot, &items, options))
+        run(py, effort, || encode::batch(pipeline, &items, options))
     }
 
     pub fn texts(
@@ -144,7 +144,7 @@ impl Engine {
         skip_special_tokens: bool,
         clean_up: bool,
     ) -> PyResult<Vec<String>> {
-        let decoding = &*self.snapshot.decoding;
+        let decoding = &*self.pipeline.decoding;
         let effort = effort::decoding(batch.iter().map(Vec::len).sum(), decoding.has_table());
         let text = |ids: &Vec<u32>| {
             let text = decoding.decode(ids, skip_special_tokens)?;
@@ -159,7 +159,7 @@ impl Engine {
     #[new]
     fn new(py: Python, model: &[u8], given: &Bound<PyDict>, added: Vec<AddedFields>) -> PyResult<Self> {
         let (parts, added) = (parts(Parts::default(), given)?, added_tokens(added));
-        Ok(Self::of(py, run(py, usize::MAX, || Snapshot::new(model, parts, added))?, Arc::default()))
+        Ok(Self::of(py, run(py, usize::MAX, || Pipeline::new(model, parts, added))?, Arc::default()))
     }
 
     /// With the `given` parts, and with `added` beside its added tokens or in their place. It stays
@@ -168,25 +168,25 @@ impl Engine {
         let additions = if in_their_place { Additions::All } else { Additions::More }(added_tokens(added));
         Ok(Self::of(
             given.py(),
-            self.snapshot.changed(parts(self.snapshot.parts.clone(), given)?, additions)?,
+            self.pipeline.changed(parts(self.pipeline.parts.clone(), given)?, additions)?,
             self.strings.clone(),
         ))
     }
 
     fn model_json<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        Ok(PyBytes::new(py, &run(py, BRIEF, || self.snapshot.lexicon.vocabulary.json())?))
+        Ok(PyBytes::new(py, &run(py, BRIEF, || self.pipeline.lexicon.vocabulary.json())?))
     }
 
     /// The model's merges, each as `pair` makes it of a tuple.
     fn merges<'py>(&self, pair: &Object<'py>) -> PyResult<Bound<'py, PyList>> {
-        let (py, vocabulary) = (pair.py(), &self.snapshot.lexicon.vocabulary);
+        let (py, vocabulary) = (pair.py(), &self.pipeline.lexicon.vocabulary);
         let token = |id| self.strings.get(py, vocabulary, id);
         outputs::list(py, vocabulary.merges.iter(), |&[left, right]| pair.call1(((token(left)?, token(right)?),)))
     }
 
     /// Whether these are the model's merges, each of the type `pair`.
     fn has_merges(&self, merges: &Bound<PyList>, pair: &Object) -> bool {
-        let vocabulary = &self.snapshot.lexicon.vocabulary;
+        let vocabulary = &self.pipeline.lexicon.vocabulary;
         let is_same = |(given, ids): (Object, &[u32; 2])| {
             let has = |at: usize| given.get_item(at).is_ok_and(|token| is_token(&token, vocabulary.token(ids[at])));
             given.get_type().is(pair) && given.len().is_ok_and(|len| len == 2) && has(0) && has(1)
@@ -196,7 +196,7 @@ impl Engine {
 
     /// Whether this is `get_vocab(False)`, in the same order.
     fn has_vocab(&self, vocab: &Bound<PyDict>) -> PyResult<bool> {
-        let vocabulary = &self.snapshot.lexicon.vocabulary;
+        let vocabulary = &self.pipeline.lexicon.vocabulary;
         let is_same = |((given, given_id), (token, id)): ((Object, Object), (&str, u32))| {
             is_token(&given, Some(token)) && given_id.extract().is_ok_and(|given: u32| given == id)
         };
@@ -204,23 +204,23 @@ impl Engine {
     }
 
     fn shares_model(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.snapshot.lexicon.vocabulary, &other.snapshot.lexicon.vocabulary)
+        Arc::ptr_eq(&self.pipeline.lexicon.vocabulary, &other.pipeline.lexicon.vocabulary)
     }
 
     fn model_size(&self) -> usize {
-        self.snapshot.lexicon.vocabulary.size()
+        self.pipeline.lexicon.vocabulary.size()
     }
 
     fn token_to_id(&self, token: &str) -> Option<u32> {
-        self.snapshot.lexicon.id(token)
+        self.pipeline.lexicon.id(token)
     }
 
     fn id_to_token(&self, id: &Bound<PyAny>) -> PyResult<Option<&str>> {
-        Ok(self.snapshot.lexicon.token(inputs::id(id).map_err(|error| error.at("ids"))?))
+        Ok(self.pipeline.lexicon.token(inputs::id(id).map_err(|error| error.at("ids"))?))
     }
 
     pub fn get_vocab<'py>(&self, py: Python<'py>, with_added_tokens: bool) -> PyResult<Bound<'py, PyDict>> {
-        let vocab = self.strings.vocab(py, &self.snapshot.lexicon.vocabulary, self.ints)?;
+        let vocab = self.strings.vocab(py, &self.pipeline.lexicon.vocabulary, self.ints)?;
         if with_added_tokens {
             // `update` would first make room for them all, by building the table again.
             self.added_vocab(py)?.iter().try_for_each(|(token, id)| vocab.set_item(token, id))?;
@@ -229,7 +229,7 @@ impl Engine {
     }
 
     fn num_special_tokens_to_add(&self, is_pair: bool) -> usize {
-        self.snapshot.template.added(is_pair)
+        self.pipeline.template.added(is_pair)
     }
 
     /// `kind` says what a sequence is: "text", "words", or "encoded" for a list of `Encoding` states.
@@ -263,7 +263,7 @@ impl Engine {
 
     #[getter]
     fn has_decoding_table(&self) -> bool {
-        self.snapshot.decoding.has_table()
+        self.pipeline.decoding.has_table()
     }
 
     /// For each stretch of characters, in order, the stretch of `ids` that overlaps it. `None` unless they spell `text`.
@@ -273,23 +273,23 @@ impl Engine {
         ids: &Object,
         spans: Vec<(usize, usize)>,
     ) -> PyResult<Option<Vec<(usize, usize)>>> {
-        Ok(self.snapshot.decoding.token_spans(text, &inputs::ids(ids)?, &spans))
+        Ok(self.pipeline.decoding.token_spans(text, &inputs::ids(ids)?, &spans))
     }
 
     /// What each token adds to the middle of a text, or `None` if that depends on its neighbours.
     fn token_bytes<'py>(&self, py: Python<'py>, ids: Vec<u32>) -> Option<Vec<Bound<'py, PyBytes>>> {
-        ids.into_iter().map(|id| self.snapshot.decoding.with_bytes(id, |bytes| PyBytes::new(py, bytes))).collect()
+        ids.into_iter().map(|id| self.pipeline.decoding.with_bytes(id, |bytes| PyBytes::new(py, bytes))).collect()
     }
 
     /// Why the fast path is not taken, or "".
     #[getter]
     fn slow_reason(&self) -> &str {
-        self.snapshot.fast.as_ref().err().map_or("", String::as_str)
+        self.pipeline.fast.as_ref().err().map_or("", String::as_str)
     }
 
-    /// The entries of `tokpool.info` that the snapshot decides.
+    /// The entries of `tokpool.info` that the pipeline decides.
     fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let (info, entries) = (self.snapshot.info(), PyDict::new(py));
+        let (info, entries) = (self.pipeline.info(), PyDict::new(py));
         entries.set_item("path", if info.fast.is_ok() { "fast" } else { "general" })?;
         entries.set_item("reason", info.fast.unwrap_or_else(|why| why))?;
         entries.set_item("word_cache_bytes", info.word_cache_bytes)?;

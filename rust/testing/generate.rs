@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Choices;
-use crate::snapshot::Parts;
+use crate::pipeline::Parts;
 
 #[rustfmt::skip]
 const ATOMS: [&str; 40] = [
@@ -63,7 +63,7 @@ impl Choices<'_> {
             0..3 => json!({"type": "Replace", "pattern": self.pattern(), "content": self.pick(&text)}),
             3 => json!({"type": "Prepend", "prepend": self.pick(&text)}),
             4 => json!({"type": "Strip", "strip_left": self.flag(), "strip_right": self.flag()}),
-            5 => super::pipelines::precompiled(),
+            5 => super::examples::precompiled(),
             6 => json!({
                 "type": "BertNormalizer", "clean_text": self.flag(), "handle_chinese_chars": self.flag(),
                 "strip_accents": self.flag(), "lowercase": self.flag(),

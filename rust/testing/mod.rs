@@ -1,7 +1,7 @@
 //! Holds the fast path against the general one. The Rust tests and the fuzzer share this.
 
+mod examples;
 mod generate;
-mod pipelines;
 #[cfg(test)]
 mod sweeps;
 #[cfg(test)]
@@ -13,10 +13,10 @@ use crate::encode::{self, Input};
 use crate::fast::{Normalizer, Quota};
 use crate::general::General;
 use crate::lexicon::Added;
-use crate::snapshot::{Additions, Snapshot};
+use crate::pipeline::{Additions, Pipeline};
 use crate::text::Text;
 use crate::tokens::Aligned;
-pub use pipelines::{PIPELINES, Pipeline};
+pub use examples::{EXAMPLES, Example};
 
 /// Pieces that splitters, normalizers and added tokens get wrong.
 #[rustfmt::skip]
@@ -42,7 +42,7 @@ impl Choices<'_> {
         match self.next() {
             choice @ 0..192 => AWKWARD[choice % 96].into(),
             192..208 => AWKWARD[self.next() % 96].repeat(self.next() % 80),
-            208..232 => pipelines::SAMPLE.split_inclusive(' ').skip(self.next() % 64).take(4).collect(),
+            208..232 => examples::SAMPLE.split_inclusive(' ').skip(self.next() % 64).take(4).collect(),
             232..244 => char::from(self.next() as u8).into(),
             choice => {
                 char::from_u32(((choice % 3) << 16 | self.next() << 8 | self.next()) as u32).into_iter().collect()
@@ -54,10 +54,10 @@ impl Choices<'_> {
 /// Picks a pipeline, perhaps other steps for it, added tokens and a text from `data`, and panics if the paths disagree.
 pub fn compare_on(data: &[u8]) {
     let mut choices = Choices(data.iter());
-    let base = &PIPELINES[choices.next() % PIPELINES.len()];
-    let mut parts = base.snapshot.parts.clone();
+    let base = &EXAMPLES[choices.next() % EXAMPLES.len()];
+    let mut parts = base.pipeline.parts.clone();
     let made_up = generate::vary(&mut parts, &mut choices);
-    let (vocabulary, mut added) = (&base.snapshot.lexicon.vocabulary, Vec::<Added>::new());
+    let (vocabulary, mut added) = (&base.pipeline.lexicon.vocabulary, Vec::<Added>::new());
     for _ in 0..choices.next() % 4 {
         let flags = choices.next();
         let content: String = (0..1 + flags / 128).map(|_| choices.piece()).collect();
@@ -78,21 +78,21 @@ pub fn compare_on(data: &[u8]) {
     }
     let context = format!("{} {made_up}, {text:?}, split_special_tokens={split_special_tokens}, {added:?}", base.name);
     let inserts = Normalizer::new(&serde_json::from_slice(&parts.normalizer).unwrap()).unwrap().inserts_at_start();
-    let built = base.snapshot.changed(parts, Additions::All(added));
-    let Ok(snapshot) = built else {
+    let built = base.pipeline.changed(parts, Additions::All(added));
+    let Ok(pipeline) = built else {
         // The crate cannot normalize every added token.
         return assert!(built.is_err_and(|error| error.to_string().contains("cannot process")) && inserts, "{context}");
     };
-    if let Ok(oracle) = crate::error::contain(|| Ok(base.oracle(&snapshot))) {
-        compare(&snapshot, &oracle, &text, split_special_tokens, count, &context);
+    if let Ok(oracle) = crate::error::contain(|| Ok(base.oracle(&pipeline))) {
+        compare(&pipeline, &oracle, &text, split_special_tokens, count, &context);
     }
 }
 
-fn compare(snapshot: &Snapshot, oracle: &General, text: &str, split_special_tokens: bool, count: usize, context: &str) {
+fn compare(pipeline: &Pipeline, oracle: &General, text: &str, split_special_tokens: bool, count: usize, context: &str) {
     let units: Vec<u32> = text.chars().map(u32::from).collect();
     let input = Input::Text(Text::Ucs4(&units));
     let fast = |quota| {
-        crate::error::contain(|| Ok(encode::tokens(snapshot, &input, split_special_tokens, quota)?.ids().to_vec()))
+        crate::error::contain(|| Ok(encode::tokens(pipeline, &input, split_special_tokens, quota)?.ids().to_vec()))
     };
     let (ids, mut want) = (fast(None), Aligned::default());
     // Where the crate fails, any result will do.
@@ -102,11 +102,11 @@ fn compare(snapshot: &Snapshot, oracle: &General, text: &str, split_special_toke
     let all = &want.ids[..];
     assert_eq!(ids.as_deref(), Ok(all), "ids of {context}");
     assert_eq!(
-        encode::aligned(snapshot, &input, split_special_tokens, None).as_ref(),
+        encode::aligned(pipeline, &input, split_special_tokens, None).as_ref(),
         Ok(&want),
         "offsets of {context}"
     );
-    if let Ok(fast) = &snapshot.fast {
+    if let Ok(fast) = &pipeline.fast {
         let group = fast.encode_group(&[Text::Ucs4(&units); 2], split_special_tokens);
         assert_eq!(group.unwrap(), (all.repeat(2), vec![all.len(), 2 * all.len()]), "a group of {context}");
     }
@@ -115,11 +115,11 @@ fn compare(snapshot: &Snapshot, oracle: &General, text: &str, split_special_toke
         let kept = if dropped == TruncationDirection::Right { all.starts_with(&some) } else { all.ends_with(&some) };
         assert!(kept && some.len() >= all.len().min(count + 1), "{dropped:?} stop after {count} in {context}");
     }
-    compare_decoding(snapshot, &all[count.min(all.len()) % 3..], split_special_tokens, context);
+    compare_decoding(pipeline, &all[count.min(all.len()) % 3..], split_special_tokens, context);
 }
 
-fn compare_decoding(snapshot: &Snapshot, ids: &[u32], skip: bool, context: &str) {
-    let decoding = &snapshot.decoding;
+fn compare_decoding(pipeline: &Pipeline, ids: &[u32], skip: bool, context: &str) {
+    let decoding = &pipeline.decoding;
     let want = decoding.decode_by_crate(ids, skip).unwrap();
     assert_eq!(decoding.decode(ids, skip).unwrap(), want, "decoding {ids:?} of {context}");
     let mut stream = decoding.stream(skip).unwrap();
@@ -131,6 +131,6 @@ fn compare_decoding(snapshot: &Snapshot, ids: &[u32], skip: bool, context: &str)
     };
     let streamed = ids.iter().map(step).collect::<String>() + stream.finish();
     // The valid start of an invalid run of fallback bytes has gone out before the run is spoiled.
-    let spoiled = snapshot.lexicon.id("<0x80>").is_some() && want.contains('\u{fffd}');
+    let spoiled = pipeline.lexicon.id("<0x80>").is_some() && want.contains('\u{fffd}');
     assert!(spoiled || streamed == want, "streaming {ids:?} gave {streamed:?} in {context}");
 }

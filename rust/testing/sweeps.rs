@@ -2,11 +2,11 @@
 
 use tokenizers::{NormalizedString, Normalizer, OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer};
 
-use super::{PIPELINES, Pipeline};
+use super::{EXAMPLES, Example};
 use crate::bytes::unspell;
 use crate::fast::Alphabet;
 use crate::parallel;
-use crate::snapshot::Parts;
+use crate::pipeline::Parts;
 use crate::tokens::Aligned;
 
 /// The first code points on which `agrees` fails, given a text with each of them in `context`.
@@ -25,19 +25,19 @@ fn sweep(context: impl Fn(char) -> String + Sync, agrees: impl Fn(&str) -> bool 
 }
 
 /// One pipeline for each distinct value of a part.
-fn distinct(part: fn(&Parts) -> &[u8]) -> impl Iterator<Item = &'static Pipeline> {
+fn distinct(part: fn(&Parts) -> &[u8]) -> impl Iterator<Item = &'static Example> {
     let mut seen = std::collections::BTreeSet::from([&b"null"[..]]);
-    PIPELINES.iter().filter(move |pipeline| seen.insert(part(&pipeline.snapshot.parts)))
+    EXAMPLES.iter().filter(move |example| seen.insert(part(&example.pipeline.parts)))
 }
 
 #[test]
 fn every_code_point_splits_as_in_the_crate() {
     // Metaspace alone splits at one known character, which the random comparison covers.
-    let by_class = |pipeline: &&Pipeline| {
-        pipeline.name != "gemma" && !pipeline.snapshot.parts.pre_tokenizer.starts_with(b"{\"prepend")
+    let by_class = |example: &&Example| {
+        example.name != "gemma" && !example.pipeline.parts.pre_tokenizer.starts_with(b"{\"prepend")
     };
-    for pipeline in distinct(|parts| &parts.pre_tokenizer).filter(by_class) {
-        let (fast, oracle) = (pipeline.snapshot.fast.as_ref().unwrap(), pipeline.oracle(&pipeline.snapshot));
+    for example in distinct(|parts| &parts.pre_tokenizer).filter(by_class) {
+        let (fast, oracle) = (example.pipeline.fast.as_ref().unwrap(), example.oracle(&example.pipeline));
         // Beside both cases, a digit, punctuation and space, and in a contraction.
         let context = |c| format!("a{c}A{c}a1{c}!{c} {c}a'{c}e'l{c}\n");
         let failed = sweep(context, |text| {
@@ -50,17 +50,17 @@ fn every_code_point_splits_as_in_the_crate() {
             let want = want.get_splits(OffsetReferential::Normalized, OffsetType::None);
             want.iter().map(|split| bytes(split.0)).eq(fast.words_of(text).into_iter().map(String::into_bytes))
         });
-        assert_eq!(failed, [], "{}", pipeline.name);
+        assert_eq!(failed, [], "{}", example.name);
     }
 }
 
 #[test]
 fn every_code_point_is_normalized_and_aligned_as_in_the_crate() {
     let unnormalized =
-        PIPELINES.iter().filter(|pipeline| ["prefix space, missing bytes", "mistral"].contains(&pipeline.name));
-    for Pipeline { name, snapshot, .. } in distinct(|parts| &parts.normalizer).chain(unnormalized) {
-        let oracle = PIPELINES.iter().find(|pipeline| pipeline.name == *name).unwrap().oracle(snapshot);
-        let (fast, vocabulary) = (snapshot.fast.as_ref().unwrap(), &snapshot.lexicon.vocabulary);
+        EXAMPLES.iter().filter(|example| ["prefix space, missing bytes", "mistral"].contains(&example.name));
+    for Example { name, pipeline, .. } in distinct(|parts| &parts.normalizer).chain(unnormalized) {
+        let oracle = EXAMPLES.iter().find(|example| example.name == *name).unwrap().oracle(pipeline);
+        let (fast, vocabulary) = (pipeline.fast.as_ref().unwrap(), &pipeline.lexicon.vocabulary);
         // Alone, before and after a mark, between marks that reorder, and after a Hangul letter.
         let context = |c| format!("a{c}b {c}\u{301}\u{1d16d}{c}\u{1d165}\u{1100}{c} ");
         let failed = sweep(context, |text| {

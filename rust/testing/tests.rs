@@ -1,11 +1,11 @@
 use tokenizers::{Encoding, Token, TruncationDirection, TruncationParams, TruncationStrategy, truncate_encodings};
 
-use super::pipelines::SAMPLE;
-use super::{PIPELINES, Pipeline, compare, compare_on};
+use super::examples::SAMPLE;
+use super::{EXAMPLES, Example, compare, compare_on};
 use crate::assemble::truncate;
 use crate::encode::{self, Input};
 use crate::fast::Quota;
-use crate::snapshot::{Additions, Parts};
+use crate::pipeline::{Additions, Parts};
 use crate::text::Text;
 use crate::tokens::Item;
 
@@ -34,14 +34,14 @@ fn each_module_uses_only_those_below_it() {
 
 #[test]
 fn every_test_pipeline_takes_the_fast_path() {
-    for Pipeline { name, snapshot, .. } in &*PIPELINES {
-        assert_eq!(snapshot.info().fast.err(), None, "{name}");
+    for Example { name, pipeline, .. } in &*EXAMPLES {
+        assert_eq!(pipeline.info().fast.err(), None, "{name}");
     }
 }
 
 #[test]
 fn a_pattern_takes_the_quickest_way_that_is_exact() {
-    let base = &PIPELINES[0].snapshot;
+    let base = &EXAMPLES[0].pipeline;
     let way = |regex: &str, behavior: &str, invert: bool| {
         let split =
             serde_json::json!({"type": "Split", "pattern": {"Regex": regex}, "behavior": behavior, "invert": invert});
@@ -89,20 +89,20 @@ fn the_paths_agree_on_random_text_and_added_tokens() {
 #[test]
 fn the_paths_agree_on_text_of_many_blocks() {
     let text = SAMPLE.repeat(200) + &"a".repeat(9000) + &" ".repeat(300);
-    for pipeline in &*PIPELINES {
-        compare(&pipeline.snapshot, &pipeline.oracle(&pipeline.snapshot), &text, false, 700, pipeline.name);
+    for example in &*EXAMPLES {
+        compare(&example.pipeline, &example.oracle(&example.pipeline), &text, false, 700, example.name);
     }
 }
 
 #[test]
 fn truncation_stops_early_on_both_sides() {
     let units: Vec<u32> = "den fox qq quick 数据，语言。".repeat(1000).chars().map(u32::from).collect();
-    for Pipeline { name, snapshot, .. } in
-        PIPELINES.iter().filter(|pipeline| !["unsplit unigram", "classes"].contains(&pipeline.name))
+    for Example { name, pipeline, .. } in
+        EXAMPLES.iter().filter(|example| !["unsplit unigram", "classes"].contains(&example.name))
     {
         for drop in [TruncationDirection::Right, TruncationDirection::Left] {
             let tokens = encode::tokens(
-                snapshot,
+                pipeline,
                 &Input::Text(Text::Ucs4(&units)),
                 false,
                 Some(Quota { tokens: 50, dropped: drop }),

@@ -79,11 +79,11 @@ def test_a_spy_stays_inside_a_call_that_switches_modes():
 def test_many_writes_to_a_class_leave_calls_native():
     cls = type("Busy", (PreTrainedTokenizerFast,), {})
     tok = tokpool.wrap(cls(tokenizer_object=zoo.SHAPES["qwen"][1]()))
-    want, state = tok.encode("a"), _native.published(tok)
+    want, state = tok.encode("a"), _native.plan(tok)
     for count in range(3000):
         cls.count = count
         assert tok.encode("a") == want
-    assert _native.published(tok) is state
+    assert _native.plan(tok) is state
     cls.encode = lambda *_: "patched"
     assert tok.encode("a") == "patched"
 

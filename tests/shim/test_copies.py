@@ -35,7 +35,7 @@ def test_a_copy_gives_the_same_ids_and_is_independent(name, clone):
 def test_deep_copies_share_the_vocabulary_until_one_may_edit_it(tmp_path):
     _, tok = zoo.fresh_pair("qwen")
     twin, before = copy.deepcopy(tok), tok.encode(zoo.TEXT)
-    assert _native.published(twin).reading.engine is _native.published(tok).reading.engine
+    assert _native.plan(twin).snapshot.engine is _native.plan(tok).snapshot.engine
     tok.backend_tokenizer.model.dropout = 1.0
     twin.save_pretrained(tmp_path)
     assert AutoTokenizer.from_pretrained(tmp_path).encode(zoo.TEXT) == before

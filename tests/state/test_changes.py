@@ -234,7 +234,7 @@ def test_refresh_finds_what_no_comparison_can():
 
 def test_a_backend_outlives_its_tokenizer_as_an_ordinary_one():
     _, tok = zoo.fresh_pair("qwen")
-    backend, shared = tok.backend_tokenizer, weakref.ref(_native.published(tok).shared)
+    backend, shared = tok.backend_tokenizer, weakref.ref(_native.plan(tok).shared)
     del tok
     gc.collect()
     assert (shared(), vars(backend), backend.add_tokens(["<new>"])) == (None, {}, 1)

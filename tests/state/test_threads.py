@@ -15,7 +15,7 @@ from racing import frequent_switches, while_reading  # noqa: F401
 from tokenizers import decoders, normalizers
 from tokpool import _native
 from tokpool._cli.check import compare, samples
-from tokpool._state.reading import EVERYTHING
+from tokpool._state.snapshot import EVERYTHING
 
 
 @pytest.mark.parametrize("name", ["gpt2", "bert", "t5", "word suffix", "dropout", "python part"])
@@ -64,12 +64,12 @@ def test_no_backend_edit_is_lost_to_another_threads_call():
 def test_a_slow_thread_cannot_vouch_for_an_edit_that_it_has_not_seen():
     _, tok = zoo.fresh_pair("qwen")
     tok.backend_tokenizer.normalizer = None
-    lower, upper, outdated = tok.encode("log"), tok.encode("LOG"), _native.published(tok)
+    lower, upper, outdated = tok.encode("log"), tok.encode("LOG"), _native.plan(tok)
     tok.backend_tokenizer.normalizer = normalizers.Lowercase()
     assert [tok.encode("LOG") for _ in range(2)] == [lower] * 2
     tok.backend_tokenizer.normalizer = None
     # What a thread that began its check earlier does now.
-    assert outdated.shared.compare(outdated.reading, EVERYTHING) == (False, False)
+    assert outdated.shared.compare(outdated.snapshot, EVERYTHING) == (False, False)
     assert tok.encode("LOG") == upper
 
 

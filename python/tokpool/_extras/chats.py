@@ -142,7 +142,7 @@ def _in_tokens(tokenizer: Any, text: str, ids: list[int], spans: list[Span]) -> 
 
 def _by_engine(tokenizer: Any, text: str, ids: list[int], spans: list[Span], marks: list[int]) -> list[Span] | None:
     """`marks` are the places of what sanitizing has put around control tokens, and takes out again."""
-    engine = _native.published(tokenizer).engine
+    engine = _native.plan(tokenizer).engine
     if (found := engine.token_spans(text, ids, spans)) is not None:
         return found
     if marks:

@@ -18,7 +18,7 @@ class Extras:
     def refresh(self: Any) -> None:
         """Read all of the backend again, for the few edits that tokpool cannot notice."""
         if _native.enter_view(self) is None:
-            _native.write(self, _native.published(self).shared.refresh)
+            _native.write(self, _native.plan(self).shared.refresh)
 
     def decode_stream(
         self: Any,
@@ -67,14 +67,14 @@ class Extras:
         single = getattr(id_or_ids, "ndim", 0) == 0 and hasattr(id_or_ids, "__index__")
         if isinstance(id_or_ids, Iterable) and not hasattr(id_or_ids, "__getitem__"):
             id_or_ids = list(id_or_ids)
-        ids, reading = (
+        ids, snapshot = (
             _native.checked_ids([id_or_ids] if single else id_or_ids, "id_or_ids"),
-            _native.published(self).reading,
+            _native.plan(self).snapshot,
         )
-        found = None if reading.engine_fault else reading.engine.token_bytes(ids)
+        found = None if snapshot.engine_fault else snapshot.engine.token_bytes(ids)
         if found is None:
             found = _bytes_between_letters(self, ids)
-        elif reading.decode_patch:
+        elif snapshot.decode_patch:
             found = [_patched(self, *each) for each in zip(ids, found, strict=True)]
         return found[0] if single else found
 

@@ -12,10 +12,10 @@ _UNFINISHED = 3
 
 
 def new(tokenizer: Any, prompt_ids: Sequence[int], skip: bool, stop: Any, include_stop: bool) -> _native.DecodeStream:
-    published, (strings, ids) = _native.published(tokenizer), _stops(stop)
-    has_table = "decode" not in published.reasons and published.engine.has_decoding_table
+    plan, (strings, ids) = _native.plan(tokenizer), _stops(stop)
+    has_table = "decode" not in plan.reasons and plan.engine.has_decoding_table
     window = None if has_table else _Window(tokenizer, prompt_ids, skip)
-    return _native.new_stream(published, window, prompt_ids, skip, strings, ids, include_stop)
+    return _native.new_stream(plan, window, prompt_ids, skip, strings, ids, include_stop)
 
 
 def _stops(stop: Any) -> tuple[list[str], list[Any]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-from tokpool._fingerprints import source, survey
+from tokpool._fingerprints import check, source
 from tokpool._fingerprints.graph import Graph, Name, unwrapped
 
 GROUP = "rendering"
@@ -44,11 +44,11 @@ def core(graph: Graph) -> Iterator[tuple[str, Iterator[str]]]:
             yield f"jinja2.{name}", iter([graph[name].fingerprint])
 
 
-def hindrance(graph: Graph) -> str | None:
+def why_not_native(graph: Graph) -> str | None:
     """Why no template may be rendered natively."""
-    known = survey.RECORD["groups"].get(GROUP, {})
+    known = check.RECORD["groups"].get(GROUP, {})
     try:
-        if found := survey.hindrance(GROUP, graph, [compiler()]):
+        if found := check.first_unknown(GROUP, graph, [compiler()]):
             return found.reason
         for name, fingerprints in core(graph):
             if not any(fingerprint in known.get(name, ()) for fingerprint in fingerprints):
@@ -64,10 +64,10 @@ def entry(graph: Graph, kind: str, key: str, value: Any) -> Iterator[tuple[str, 
     # Jinja2's decorators say in an attribute what else a function is passed.
     passed = getattr(value, "jinja_pass_arg", "") if type(unwrapped(value)) is FunctionType else ""
     yield f"{kind}[{key}]", f"{found.fingerprint} {passed}".strip()
-    for name, reached in survey.walk(graph, list(found.reaches), ()):
+    for name, reached in check.walk(graph, list(found.reaches), ()):
         yield str(name), reached.fingerprint
 
 
 def knows_entry(graph: Graph, kind: str, key: str, value: Any) -> bool:
-    known = survey.RECORD["groups"].get(GROUP, {})
+    known = check.RECORD["groups"].get(GROUP, {})
     return all(fingerprint in known.get(name, ()) for name, fingerprint in entry(graph, kind, key, value))

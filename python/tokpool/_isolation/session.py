@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tokpool import _native
-from tokpool._fingerprints import survey
-from tokpool._native import Published
+from tokpool._fingerprints import check
+from tokpool._native import Plan
 from tokpool._state.package import Tokenizer
-from tokpool._state.publishing import state_of
-from tokpool._state.shared import Shared, attributes_of
+from tokpool._state.plan import plan_of
+from tokpool._state.shared import SharedBackend, attributes_of
 from tokpool._state.twin import Twin
 
 # Where transformers keeps what is assigned as `pad_token`, `pad_token_id` and so on.
@@ -30,7 +30,7 @@ class Session:
         # An override that the method calls reads these as they were assigned, whatever other threads assign.
         self._assigned: dict[str, Any] = {}
         self._twin: Twin | None = None
-        self._shared: Shared
+        self._shared: SharedBackend
 
     def backend(self) -> Tokenizer:
         if self._twin is None:
@@ -60,11 +60,11 @@ class Session:
         _let_methods_read_their_settings(type(tokenizer))
         self.settings |= {key: private[key] for key in changed if key in private}
 
-    def overlay(self, published: Published, attributes: dict[str, Any]) -> Published:
+    def overlay(self, plan: Plan, attributes: dict[str, Any]) -> Plan:
         """Turns the tokenizer's state, and a copy of its attributes, into this thread's."""
         attributes |= self._assigned | self.settings
-        reading = self._twin.reading() if self._twin else published.reading
-        return published if reading is published.reading else state_of(published.shared, reading, published.survey)
+        snapshot = self._twin.snapshot() if self._twin else plan.snapshot
+        return plan if snapshot is plan.snapshot else plan_of(plan.shared, snapshot, plan.code_check)
 
     def publish(self) -> None:
         """Makes the changes so far everyone's."""
@@ -87,9 +87,9 @@ class Session:
 
     def catch_up(self) -> None:
         """After a write, such as `add_tokens`, that the method has made."""
-        published = _native.common_state(self._tokenizer)
-        if self._twin and self._shared is published.shared:
-            self._twin.follow(self._shared.backend, published.reading)
+        plan = _native.common_state(self._tokenizer)
+        if self._twin and self._shared is plan.shared:
+            self._twin.follow(self._shared.backend, plan.snapshot)
         else:
             self._twin = None
 
@@ -107,7 +107,7 @@ class Session:
 
 def _is_setting(tokenizer: Any, name: str) -> bool:
     if name in attributes_of(tokenizer):
-        return name != "_tokenizer" and (name == "chat_template" or bool(survey.watched([name])))
+        return name != "_tokenizer" and (name == "chat_template" or bool(check.watched([name])))
     token = name.removesuffix("_ids").removesuffix("_id")
     return token in tokenizer.SPECIAL_TOKENS_ATTRIBUTES or token == "extra_special_tokens"
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tokpool import _native
 from tokpool._shim.encodings import Encodings
-from tokpool._templates import beneath
+from tokpool._templates import hook
 from tokpool._templates import template as templates
 from tokpool._templates import tools as functions
 from tokpool._templates.sanitizing import Sanitizer
@@ -26,22 +26,22 @@ _RESERVED = frozenset({"messages", "conversations", "compiled_template", "self"}
 
 def natively(tokenizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
     """The result, or None if transformers' own method must run. It needs no view, which costs as much as a chat."""
-    published = _native.published(tokenizer)
+    plan = _native.plan(tokenizer)
     before = tokenizer.chat_template
-    count = functools.partial(published.shared.counts.count_slow_call, "apply_chat_template")
+    count = functools.partial(plan.shared.counts.count_slow_call, "apply_chat_template")
     try:
-        result = known(tokenizer, published.survey.in_python().reasons, count, *args, **kwargs or {})
+        result = known(tokenizer, plan.code_check.in_python().reasons, count, *args, **kwargs or {})
     except DeclinedError as declined:
         count(str(declined))
         return None
     # The template, the special tokens and the vocabulary are read one after the other, and must be of one moment.
-    return result if tokenizer.chat_template is before and _native.published(tokenizer) is published else None
+    return result if tokenizer.chat_template is before and _native.plan(tokenizer) is plan else None
 
 
 def choosing_template(get_chat_template: Callable[..., Any], tokenizer: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Where transformers' own method asks for the template, it gets one that is rendered natively."""
     source = get_chat_template(*args, **kwargs)
-    return beneath.marked(source) if _native.is_view(tokenizer) else source
+    return hook.marked(source) if _native.is_view(tokenizer) else source
 
 
 def known(
@@ -94,9 +94,9 @@ def known(
     )
     if not usual:
         raise DeclinedError("its arguments have no native form")
-    source = beneath.plain(tokenizer.get_chat_template(chat_template, tools))
+    source = hook.plain(tokenizer.get_chat_template(chat_template, tools))
     if type(source) is not str or not _native.native_templates():
-        raise DeclinedError(templates.hindrance() or "the template is no str")
+        raise DeclinedError(templates.why_not_native() or "the template is no str")
     if masks and not _GENERATION.search(source):
         raise DeclinedError("the template has no generation block")
 

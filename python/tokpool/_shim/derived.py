@@ -86,7 +86,7 @@ def to_store(attributes: dict[str, Any], engine: Engine) -> tuple[dict[str, Any]
     return kept, forms
 
 
-def reading(inherited: Callable[[str], Any], view: Any, /, key: str) -> Any:
+def get_attribute(inherited: Callable[[str], Any], view: Any, /, key: str) -> Any:
     """Around `__getattr__`."""
     derived = vars(view).get(KEY, {}) if key in VOCABULARY else {}
     return derived[key].value() if key in derived else inherited(key)

@@ -21,7 +21,7 @@ def _encoding(row: RowReader) -> Encoding:
 
 
 class Encodings(UserList[Any]):
-    """A list with a real `Encoding` for each whole row, and a `StandIn` for each one with overflow windows."""
+    """A list with a real `Encoding` for each whole row, and a `LazyEncoding` for each one with overflow windows."""
 
     # Native code sets this, without `__init__`. The others appear when they are first read.
     rows: Rows
@@ -55,7 +55,7 @@ class Encodings(UserList[Any]):
         if index in self.made:
             return self.made[index]
         row = self.rows[index]
-        return self.made.setdefault(index, StandIn(row) if row.overflows() else _encoding(row))
+        return self.made.setdefault(index, LazyEncoding(row) if row.overflows() else _encoding(row))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self.data,)
@@ -66,7 +66,7 @@ class Encodings(UserList[Any]):
     copy = __copy__
 
 
-class StandIn:
+class LazyEncoding:
     """Stands in for an `Encoding`, and builds it, with all its overflow windows, only if it has to."""
 
     def __init__(self, row: RowReader) -> None:
@@ -106,12 +106,12 @@ class _Settled(Encodings):
 
     def _element(self, index: int) -> Any:
         given = self.given[index]
-        return given._real() if type(given) is StandIn and not given._row.overflows() else given
+        return given._real() if type(given) is LazyEncoding and not given._row.overflows() else given
 
 
 def settle(result: BatchEncoding) -> None:
     given = result._encodings
-    if type(given) is list and given and type(given[0]) is StandIn:
+    if type(given) is list and given and type(given[0]) is LazyEncoding:
         result._encodings = settled = _Settled.__new__(_Settled)
         settled.rows = settled.given = given  # type: ignore[assignment]
 

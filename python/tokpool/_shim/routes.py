@@ -14,7 +14,7 @@ from typing import Any
 
 from transformers import BatchEncoding
 
-from tokpool._native import Dispatcher, Route, defer_counting, published
+from tokpool._native import Dispatcher, Route, defer_counting, plan
 from tokpool._shim import derived
 from tokpool._shim.chat import choosing_template
 from tokpool._shim.classes import OnInstances
@@ -37,7 +37,7 @@ _ROUTES = {name: route for route, names in _TABLE for name in names.split()}
 _LEFT_ALONE = ("__eq__", "__hash__", "__bool__", "__del__", "__getattribute__")
 
 
-def stand_ins(original: type, taken: type) -> Iterator[tuple[str, Dispatcher, Any]]:
+def wrappers(original: type, taken: type) -> Iterator[tuple[str, Dispatcher, Any]]:
     """The attributes that a subclass of `original` needs, but for those that `taken` defines, and what serves each."""
     for name in sorted(set(dir(original)) - {*vars(taken), *_LEFT_ALONE}):
         member = next(vars(base)[name] for base in original.__mro__ if name in vars(base))
@@ -66,29 +66,29 @@ def _function(dispatcher: Dispatcher, inherited: Any) -> Any:
     """A true function, since `mock`, `torch.compile` and others treat nothing else as a method."""
     call = dispatcher.call
 
-    def stand_in(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call(self, args, kwargs)
 
-    functools.update_wrapper(stand_in, inherited)
+    functools.update_wrapper(wrapper, inherited)
     with contextlib.suppress(TypeError, ValueError):
-        stand_in.__signature__ = inspect.signature(inherited)  # type: ignore[attr-defined]
-    return _shared_by_threads(stand_in)
+        wrapper.__signature__ = inspect.signature(inherited)  # type: ignore[attr-defined]
+    return _shared_by_threads(wrapper)
 
 
 def _property(dispatcher: Dispatcher, inherited: property) -> property:
     get = dispatcher.get
 
-    def stand_in(self: Any) -> Any:
+    def wrapper(self: Any) -> Any:
         return get(self)
 
-    return property(_shared_by_threads(stand_in), doc=inherited.__doc__)
+    return property(_shared_by_threads(wrapper), doc=inherited.__doc__)
 
 
-def _shared_by_threads(stand_in: Any) -> Any:
-    [cell] = stand_in.__closure__
-    for each in (stand_in, cell, cell.cell_contents):
+def _shared_by_threads(wrapper: Any) -> Any:
+    [cell] = wrapper.__closure__
+    for each in (wrapper, cell, cell.cell_contents):
         defer_counting(each)
-    return stand_in
+    return wrapper
 
 
 def in_own_module(cls: Any) -> type:
@@ -122,14 +122,14 @@ def _accepting_empty_batch(encode_plus: Callable[..., Any], _view: Any, /, *args
 def _decoding_a_plain_list(decode: Callable[..., Any], view: Any, /, *args: Any, **kwargs: Any) -> Any:
     """transformers looks at each id to see whether they are a batch, which takes longer than decoding them."""
     is_long = len(args) == 1 and type(args[0]) is list and len(args[0]) > 16 and "token_ids" not in kwargs
-    if is_long and set(map(type, args[0])) == {int} and "unbatching" not in published(view).survey.in_python().reasons:
+    if is_long and set(map(type, args[0])) == {int} and "unbatching" not in plan(view).code_check.in_python().reasons:
         return view._decode(token_ids=args[0].copy(), **{"skip_special_tokens": False} | kwargs)
     return decode(*args, **kwargs)
 
 
 _AROUND = {
     "decode": _decoding_a_plain_list,
-    "__getattr__": derived.reading,
+    "__getattr__": derived.get_attribute,
     "get_chat_template": choosing_template,
     "save_pretrained": _saving,
     "_encode_plus": _accepting_empty_batch,

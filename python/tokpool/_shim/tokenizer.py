@@ -15,9 +15,9 @@ from tokpool._isolation.session import Session
 from tokpool._shim import chat, copying, encodings, interface, routes
 from tokpool._shim.classes import overrides
 from tokpool._shim.view import CallBackend
-from tokpool._state import publishing
+from tokpool._state import plan as plans
 from tokpool._state.package import Tokenizer
-from tokpool._state.shared import DICT, Shared, attributes_of
+from tokpool._state.shared import DICT, SharedBackend, attributes_of
 from tokpool._stored import CLASSES, stored
 
 _set = object.__setattr__
@@ -57,7 +57,7 @@ class Pooled(_native.Handle):
     def __dict__(self) -> dict[str, Any]:
         """It holds the backend, so this hands that out."""
         attributes = attributes_of(self)  # counted as held before the version moves
-        if not _native.is_view(self) and not _native.is_writing(self) and (shared := publishing.shared_of(self)):
+        if not _native.is_view(self) and not _native.is_writing(self) and (shared := plans.shared_of(self)):
             if session := _native.session(self):
                 session.publish()
             shared.hand_out()
@@ -78,9 +78,9 @@ class Pooled(_native.Handle):
             return None
         if session := _native.session(self, needed=True):
             return session.backend()
-        shared = publishing.shared_of(self)
+        shared = plans.shared_of(self)
         if shared is None or shared.backend is not attributes_of(self)["_tokenizer"]:
-            shared = _native.published(self).shared
+            shared = _native.plan(self).shared
         return shared.backend if _native.is_writing(self) else shared.hand_out()
 
     @_tokenizer.setter
@@ -88,7 +88,7 @@ class Pooled(_native.Handle):
         if (view := _native.enter_view(self)) is not None:
             _set(view, "_tokpool_call_backend", backend)
         elif not ((session := _native.session(self)) and session.lends(backend)):
-            _native.write(self, publishing.attach, self, Shared.of(backend))
+            _native.write(self, plans.attach, self, SharedBackend.of(backend))
 
     def __copy__(self) -> Any:
         return copying.shallow_copy(blank(type(self)), self)
@@ -118,8 +118,8 @@ def _call_backend(view: Pooled) -> Any:
     try:
         return object.__getattribute__(view, "_tokpool_call_backend")
     except AttributeError:
-        published = _native.published(view)
-        _set(view, "_tokpool_call_backend", backend := CallBackend(published.shared, published.reading))
+        plan = _native.plan(view)
+        _set(view, "_tokpool_call_backend", backend := CallBackend(plan.shared, plan.snapshot))
         return backend
 
 
@@ -172,19 +172,19 @@ def pooled_class(original: type) -> type[Pooled]:
     key = f"{original.__module__}:{original.__qualname__}".replace(".", "/")
     cls = classes.get(key)
     if cls is None or cls._tokpool_original is not original:
-        stand_ins = list(routes.stand_ins(original, Pooled))
-        namespace = {name: attribute for name, _, attribute in stand_ins}
+        wrappers = list(routes.wrappers(original, Pooled))
+        namespace = {name: attribute for name, _, attribute in wrappers}
         namespace |= {"_tokpool_original": original, "__module__": CLASSES, "__qualname__": key}
-        namespace["_tokpool_dispatchers"] = {name: dispatcher for name, dispatcher, _ in stand_ins}
+        namespace["_tokpool_dispatchers"] = {name: dispatcher for name, dispatcher, _ in wrappers}
         namespace["__doc__"], namespace["__dict__"] = original.__doc__, vars(Pooled)["__dict__"]
         namespace["__init__"] = _constructor(original)
         cls = type(original)(original.__name__, (Pooled, interface.Tokenizer, original, Extras), namespace)
-        for _, dispatcher, _ in stand_ins:
+        for _, dispatcher, _ in wrappers:
             dispatcher.belong_to(cls)
         classes[key] = cls
         # Pickle finds a function by its name. Those of other classes are left to libraries that pickle them whole.
         if original.__module__ != "__main__" and "<locals>" not in key:
-            for name, _, function in stand_ins:
+            for name, _, function in wrappers:
                 if inspect.isfunction(function):
                     function.__module__, function.__qualname__ = cls.__module__, f"{key}.{name}"
     return cls
@@ -195,9 +195,9 @@ _native.connect(
     {
         "get_attributes": DICT.__get__,
         "set_attributes": DICT.__set__,
-        "read_state": publishing.read_state,
-        "compare": publishing.compare,
-        "added_tokens_of": Shared.added_tokens_of,
+        "read_plan": plans.read_plan,
+        "compare": plans.compare,
+        "added_tokens_of": SharedBackend.added_tokens_of,
         "apply_chat_template": chat.natively,
         "reduce_dispatcher": lambda cls, name: (dispatcher_of, (cls._tokpool_original, name)),
         "session": Session,

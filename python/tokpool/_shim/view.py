@@ -11,12 +11,12 @@ import numpy as np
 
 from tokpool import _native
 from tokpool._errors import prefix
-from tokpool._shim.encodings import StandIn
+from tokpool._shim.encodings import LazyEncoding
 from tokpool._state.added import add_with_ids
 from tokpool._state.package import Tokenizer
 from tokpool._state.parts import PARTS, apply_settings, build_model, build_part, read_part, read_settings
-from tokpool._state.reading import Reading
-from tokpool._state.shared import Shared
+from tokpool._state.shared import SharedBackend
+from tokpool._state.snapshot import Snapshot
 from tokpool._state.twin import patches_of
 
 
@@ -41,37 +41,37 @@ class CallBackend:
     truncation, padding, encode_special_tokens = map(_setting, ("truncation", "padding", "encode_special_tokens"))
     no_truncation, no_padding, model = map(_setting, ("no_truncation", "no_padding", "model"))
 
-    def __init__(self, shared: Shared, reading: Reading) -> None:
-        self._shared, self._reading = shared, reading
+    def __init__(self, shared: SharedBackend, snapshot: Snapshot) -> None:
+        self._shared, self._snapshot = shared, snapshot
         self._open: frozenset[str] = frozenset()
         self._complete = False
 
     def __getattr__(self, name: str) -> Any:
         if name == "_own":
             # A real backend, which checks and holds the call's settings. It gets parts and added tokens on demand.
-            self._own = Tokenizer(self._reading.model.handle)
+            self._own = Tokenizer(self._snapshot.model.handle)
             return self._own
         if name in (patches := patches_of(self._shared.backend)):
             return patches[name]
         if not self._complete and hasattr(Tokenizer, name):
             for part in PARTS:
                 self._load(part)
-            add_with_ids(self._own, self._reading.added.values())
+            add_with_ids(self._own, self._snapshot.added.values())
             self._complete = True
         return getattr(self._own, name)
 
     def _load(self, part: str) -> None:
         if part not in self._open:
-            setattr(self, part, build_part(part, self._reading.parts[part]))
+            setattr(self, part, build_part(part, self._snapshot.parts[part]))
 
-    def _current(self) -> Reading:
+    def _current(self) -> Snapshot:
         if self._open:
             parts = {name: read_part(getattr(self._own, name)) for name in self._open}
-            self._reading = self._reading.with_parts(parts)
-        return self._reading
+            self._snapshot = self._snapshot.with_parts(parts)
+        return self._snapshot
 
     def _lookup(self) -> Any:
-        return self._reading.backends[0] if self._reading.engine_fault else self._reading.engine
+        return self._snapshot.backends[0] if self._snapshot.engine_fault else self._snapshot.engine
 
     def enable_truncation(self, max_length: int, **settings: Any) -> None:
         if settings.get("stride"):
@@ -90,25 +90,25 @@ class CallBackend:
             raise
 
     def encode_batch(self, input: Sequence[Any], is_pretokenized: bool = False, add_special_tokens: bool = True) -> Any:
-        reading, kind, split = self._current(), "words" if is_pretokenized else "text", self.encode_special_tokens
+        snapshot, kind, split = self._current(), "words" if is_pretokenized else "text", self.encode_special_tokens
         if not isinstance(is_pretokenized, bool | np.bool_):
             raise TypeError(f"is_split_into_words must be a bool, not {type(is_pretokenized).__name__}")
-        if reading.engine_fault:
-            encode = reading.backends[split].encode
+        if snapshot.engine_fault:
+            encode = snapshot.backends[split].encode
             items = _native.checked_items(input, is_pretokenized)
             input = [[encode(text, is_pretokenized=is_pretokenized).__getstate__() for text in item] for item in items]
             kind = "encoded"
-        rows = reading.engine.encode(input, kind, add_special_tokens, split, self.truncation, self.padding)
+        rows = snapshot.engine.encode(input, kind, add_special_tokens, split, self.truncation, self.padding)
         rows.count_in(self._shared.counts)
-        return [StandIn(rows[index]) for index in range(len(rows))]
+        return [LazyEncoding(rows[index]) for index in range(len(rows))]
 
     def decode(self, ids: Sequence[int], skip_special_tokens: bool = True) -> Any:
-        reading = self._current()
+        snapshot = self._current()
         self._shared.counts.count_decoded(len(ids) if isinstance(ids, Sized) else 0)
-        if reading.decode_patch or reading.engine_fault:
-            decode = reading.decode_patch or self._lookup().decode
+        if snapshot.decode_patch or snapshot.engine_fault:
+            decode = snapshot.decode_patch or self._lookup().decode
             return decode(_native.checked_ids(ids, "token_ids"), skip_special_tokens=skip_special_tokens)
-        return reading.engine.decode(ids, skip_special_tokens)
+        return snapshot.engine.decode(ids, skip_special_tokens)
 
     def token_to_id(self, token: str) -> Any:
         return self._lookup().token_to_id(token)
@@ -120,19 +120,19 @@ class CallBackend:
         return self._current().engine.num_special_tokens_to_add(is_pair)
 
     def get_vocab_size(self, with_added_tokens: bool = True) -> int:
-        return self._reading.size if with_added_tokens else self._reading.model.size
+        return self._snapshot.size if with_added_tokens else self._snapshot.model.size
 
     def get_vocab(self, with_added_tokens: bool = True) -> Any:
         return self._lookup().get_vocab(with_added_tokens)
 
     def get_added_tokens_decoder(self) -> Any:
-        return self._shared.added_tokens_of(self._reading)
+        return self._shared.added_tokens_of(self._snapshot)
 
     def save(self, path: str, pretty: bool = True) -> None:
         apply_settings(self._own, read_settings(self._shared.backend))
         # The model's owner may have edited it since.
-        if self._shared.borrowed and not self._reading.model_fault:
-            self._own.model = build_model(*self._reading.model_state())
+        if self._shared.borrowed and not self._snapshot.model_fault:
+            self._own.model = build_model(*self._snapshot.model_state())
         self.__getattr__("save")(path, pretty)
 
     def add_tokens(self, tokens: list[Any]) -> Any:
@@ -144,5 +144,5 @@ class CallBackend:
     def _add(self, method: str, tokens: list[Any]) -> Any:
         """Ids that a call hands out must outlive it, so these go to the tokenizer itself."""
         count = getattr(self._shared.backend, method)(tokens)
-        self._reading, self._complete = _native.locked(_native.write_lock(), self._shared.read), False
+        self._snapshot, self._complete = _native.locked(_native.write_lock(), self._shared.read), False
         return count

@@ -56,7 +56,7 @@ def add_and_read(
 
 
 def add_with_ids(backend: Tokenizer, added: Iterable[Added]) -> None:
-    """Gives the backend these tokens with these very ids, which a stand-in model dictates."""
+    """Gives the backend these tokens with these very ids, which a placeholder model dictates."""
     added, model = tuple(added), backend.model
     backend.model = models.WordLevel({token.content: token.id for token in added}, "")
     # What a token keeps from an earlier addition comes about only by adding it twice.

@@ -1,13 +1,13 @@
 """The changeable side of a tokenizer: its real backend, and how a call knows that what it reads is current.
 
-Calls never use the real backend. They use a state: a `Reading` of it, a `Survey` of the class, and the attributes.
+Calls never use the real backend. They use a state: a `Snapshot` of it, a `CodeCheck` of the class, and the attributes.
 Before each call, `rust/python/dispatch/state.rs` asks one question about each of the three:
 
 - *The attributes.* Is the state retired? A write retires it first. A method that is put into `__dict__` behind
   tokpool's back shows in their number.
 - *The class.* Do the survey's bindings hold? CPython's version tag of the class answers that.
-- *The backend.* Has `Shared.version` moved since the state was found to match it? It moves after a write, and when the
-  backend or `__dict__` is handed out. The call then runs `Shared.compare`, and so does every later one until nothing
+- *The backend.* Has `SharedBackend.version` moved since the state was found to match it? It moves after a write, and when the
+  backend or `__dict__` is handed out. The call then runs `SharedBackend.compare`, and so does every later one until nothing
   outside tokpool holds the backend or a part of it. Added tokens and training take too long to compare, so the
   backend's methods for them report each use.
 """
@@ -21,12 +21,12 @@ from typing import Any
 from transformers import PreTrainedTokenizerFast
 
 from tokpool import _native
-from tokpool._state import reading as readings
 from tokpool._state import sharing
+from tokpool._state import snapshot as snapshots
 from tokpool._state.added import Added, add_and_read
 from tokpool._state.package import Tokenizer
 from tokpool._state.parts import build_model
-from tokpool._state.reading import EVERYTHING, Reading
+from tokpool._state.snapshot import EVERYTHING, Snapshot
 from tokpool._state.twin import Reporter, Twin
 
 logger = logging.getLogger("tokpool")
@@ -41,26 +41,26 @@ _REPORTED = (*_ADDING, "train", "train_from_iterator")
 _MOST_IDLE = 32
 
 
-class Shared:
+class SharedBackend:
     """One for each real backend. Shallow copies of a tokenizer have it in common."""
 
-    def __init__(self, backend: Tokenizer, reading: Reading, *, borrowed: bool) -> None:
+    def __init__(self, backend: Tokenizer, snapshot: Snapshot, *, borrowed: bool) -> None:
         self.backend = backend
         self.version = _native.Version()
         self.counts = _native.Counts()
         # Whether the backend's model belongs to another tokenizer, and so must not be edited.
         self.borrowed = borrowed
         if borrowed:
-            reading.model.borrowers[id(self)] = self
+            snapshot.model.borrowers[id(self)] = self
         # Each has the backend in its `__dict__`.
         self.tokenizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         # The reasons for leaving the fast path that have been logged.
         self.warned: set[str] = set()
         self._idle: list[Twin] = []
-        self._to_read: tuple[Reading, Tokenizer] | None = None
+        self._to_read: tuple[Snapshot, Tokenizer] | None = None
         # The rest is written under the lock, each before the edit that it announces, so that the next
         # call finishes what an interrupt cut short.
-        self._reading = reading
+        self._snapshot = snapshot
         # The tokens that were added since the reading, or None if they are not known.
         self._additions: dict[int, Added] | None = {}
         self._trained = False
@@ -77,10 +77,10 @@ class Shared:
                 del namespace[name]
 
     @classmethod
-    def of(cls, backend: Tokenizer) -> "Shared":
+    def of(cls, backend: Tokenizer) -> "SharedBackend":
         reporter = vars(backend).get(_ADDING[0])
         shared = reporter.shared() if isinstance(reporter, _Reporter) else None
-        return shared or cls(backend, readings.read(backend), borrowed=False)
+        return shared or cls(backend, snapshots.read(backend), borrowed=False)
 
     def hand_out(self) -> Tokenizer:
         """The real backend, for someone who may keep and edit it."""
@@ -90,25 +90,25 @@ class Shared:
         self.version.advance()
         return backend
 
-    def compare(self, reading: Reading, scope: int) -> tuple[bool, bool]:
+    def compare(self, snapshot: Snapshot, scope: int) -> tuple[bool, bool]:
         """Whether the reading is current for a call of this scope, and whether it stays so until the version moves."""
         settled = not self._is_held()
-        if self._reading is not reading or self._additions != {} or any(twin.is_edited() for twin in self._kept):
+        if self._snapshot is not snapshot or self._additions != {} or any(twin.is_edited() for twin in self._kept):
             return False, False
-        return reading.matches(self.backend, EVERYTHING if settled else scope, borrowed=self.borrowed), settled
+        return snapshot.matches(self.backend, EVERYTHING if settled else scope, borrowed=self.borrowed), settled
 
-    def read(self) -> Reading:
+    def read(self) -> Snapshot:
         """The backend as it is now. The caller holds the lock."""
         kept = self._kept
         unheld = [twin for twin in kept if not twin.is_held()]
         for twin in kept:
             twin.pass_on(self.backend)
         if self._trained:
-            new = readings.read(self.backend)
+            new = snapshots.read(self.backend)
         else:
-            new = readings.read_again(self.backend, self._reading, self._additions, borrowed=self.borrowed)
-        self.borrowed = self.borrowed and new.model.address == self._reading.model.address
-        self._reading, self._additions, self._trained = new, {}, False
+            new = snapshots.read_again(self.backend, self._snapshot, self._additions, borrowed=self.borrowed)
+        self.borrowed = self.borrowed and new.model.address == self._snapshot.model.address
+        self._snapshot, self._additions, self._trained = new, {}, False
         self._kept = [twin for twin in kept if twin not in unheld]
         for twin in self._kept:
             twin.follow(self.backend, new)
@@ -138,29 +138,29 @@ class Shared:
         # Its model is the backend's, and may have been edited or kept.
         self.version.advance()
 
-    def backend_to_read(self, reading: Reading) -> Tokenizer:
+    def backend_to_read(self, snapshot: Snapshot) -> Tokenizer:
         """A twin for any number of threads, which promise not to edit it."""
         known = self._to_read
-        if known is None or known[0] is not reading:
+        if known is None or known[0] is not snapshot:
             twin = Twin()
-            twin.follow(self.backend, reading)
-            known = self._to_read = reading, twin.backend
+            twin.follow(self.backend, snapshot)
+            known = self._to_read = snapshot, twin.backend
         return known[1]
 
-    def warn_if_slow(self, reading: Reading, name: str) -> None:
-        reason = reading.engine_fault or reading.engine.slow_reason
+    def warn_if_slow(self, snapshot: Snapshot, name: str) -> None:
+        reason = snapshot.engine_fault or snapshot.engine.slow_reason
         if reason and reason not in self.warned:
             self.warned.add(reason)
             logger.warning("%s is not on tokpool's fast path, because %s. Its results are the same.", name, reason)
         if doubt := sharing.doubt():
             warn_once(doubt)
 
-    def added_tokens_of(self, reading: Reading) -> Any:
+    def added_tokens_of(self, snapshot: Snapshot) -> Any:
         """`get_added_tokens_decoder` as it was at that reading."""
         tokens = self.backend.get_added_tokens_decoder()  # the quickest way to make them
-        if self._additions == {} and self._reading.added is reading.added and len(tokens) == len(reading.added):
+        if self._additions == {} and self._snapshot.added is snapshot.added and len(tokens) == len(snapshot.added):
             return tokens
-        return {id: token.token() for id, token in sorted(reading.added.items())}
+        return {id: token.token() for id, token in sorted(snapshot.added.items())}
 
     def _is_held(self) -> bool:
         tokenizers = _alive(self.tokenizers)
@@ -171,10 +171,10 @@ class Shared:
             return True
         if not self.borrowed and self._is_model_held():
             return True
-        return self._reading.has_outside_part(self.backend) or any(twin.is_held() for twin in self._kept)
+        return self._snapshot.has_outside_part(self.backend) or any(twin.is_held() for twin in self._kept)
 
     def _is_model_held(self) -> bool:
-        model = self._reading.model
+        model = self._snapshot.model
         borrowers, handles = _alive(model.borrowers), sharing.handles("model", self.backend.model)
         # The backend, the reading, the handle that is made here, and the twins.
         own = 3 + len(self._kept) + bool(self._to_read and self._to_read[0].model is model)
@@ -186,27 +186,27 @@ class Shared:
         # A write moves the version when it ends, so that other threads need not wait for it.
         if not any(map(_native.is_writing, _alive(self.tokenizers))):
             self.version.advance()
-        reading, add = self._reading, getattr(Tokenizer, method)
+        snapshot, add = self._snapshot, getattr(Tokenizer, method)
         # Any addition makes the backend work out again what normalized tokens match.
-        is_current = known == {} and not reading.has_old_patterns and reading.has_part(self.backend, "normalizer")
-        is_current = is_current and reading.model.is_in(self.backend)
-        has = reading.added if is_current else {}
+        is_current = known == {} and not snapshot.has_old_patterns and snapshot.has_part(self.backend, "normalizer")
+        is_current = is_current and snapshot.model.is_in(self.backend)
+        has = snapshot.added if is_current else {}
         result, added = add_and_read(self.backend, has, lambda backend: add(backend, *args, **kwargs))
         self._additions = None if known is None else known | added
         return result
 
     def _own_model(self) -> None:
-        reading = self.read()
-        if self.borrowed and not reading.model_fault:
-            self.backend.model = build_model(*reading.model_state())
-            self._reading = reading.of_copy(self.backend)
+        snapshot = self.read()
+        if self.borrowed and not snapshot.model_fault:
+            self.backend.model = build_model(*snapshot.model_state())
+            self._snapshot = snapshot.of_copy(self.backend)
         self.borrowed = False
 
 
 class _Reporter(Reporter):
-    """Runs one of the methods of a backend or of its twin on the backend, and tells the `Shared`."""
+    """Runs one of the methods of a backend or of its twin on the backend, and tells the `SharedBackend`."""
 
-    def __init__(self, shared: Shared, method: str, twin: Twin | None = None) -> None:
+    def __init__(self, shared: SharedBackend, method: str, twin: Twin | None = None) -> None:
         # Strong references would make cycles, which the collector cannot follow through a backend.
         self.shared, self._twin = weakref.ref(shared), twin and weakref.ref(twin)
         self.__name__, self.reports_to = method, id(shared)

@@ -6,7 +6,7 @@ from tokpool._state import sharing
 from tokpool._state.added import add_with_ids
 from tokpool._state.package import Tokenizer, models
 from tokpool._state.parts import PARTS, apply_settings, build_part, read_part, read_settings
-from tokpool._state.reading import Reading, read_again
+from tokpool._state.snapshot import Snapshot, read_again
 
 _NO_MODEL = models.WordLevel({}, "")
 
@@ -38,24 +38,24 @@ class Twin:
     def __init__(self) -> None:
         self.backend = Tokenizer(_NO_MODEL)
         # What it held when it last agreed with the first backend.
-        self._agreed: Reading | None = None
+        self._agreed: Snapshot | None = None
         self._options = _options(self.backend)
-        self._latest: Reading | None = None
+        self._latest: Snapshot | None = None
 
-    def follow(self, first: Tokenizer, reading: Reading) -> None:
+    def follow(self, first: Tokenizer, snapshot: Snapshot) -> None:
         """Becomes as the first backend is, of which `reading` is current. Its own edits must have been passed on."""
-        before, self.backend.model = self._agreed, reading.model.handle
-        for name, part in reading.parts.items():
+        before, self.backend.model = self._agreed, snapshot.model.handle
+        for name, part in snapshot.parts.items():
             if before is None or before.parts[name] != part:
                 setattr(self.backend, name, build_part(name, part))
-        if before is None or before.added is not reading.added:
+        if before is None or before.added is not snapshot.added:
             known = before.added if before else {}
-            add_with_ids(self.backend, (token for id, token in reading.added.items() if known.get(id) != token))
+            add_with_ids(self.backend, (token for id, token in snapshot.added.items() if known.get(id) != token))
         self._options = _options(first)
         _set_options(self.backend, self._options)
-        self._agreed = self._latest = reading.of_copy(self.backend) if reading.marks else reading
+        self._agreed = self._latest = snapshot.of_copy(self.backend) if snapshot.marks else snapshot
 
-    def reading(self) -> Reading:
+    def snapshot(self) -> Snapshot:
         """With its own edits."""
         assert self._latest is not None
         self._latest = read_again(self.backend, self._latest, {}, borrowed=False)

@@ -35,7 +35,7 @@ class Sanitizer:
 
     @classmethod
     def of(cls, tokenizer: Any, source: str) -> "Sanitizer":
-        kept, chosen = _native.published(tokenizer).memo, tokenizer.chat_control_tokens
+        kept, chosen = _native.plan(tokenizer).memo, tokenizer.chat_control_tokens
         key = cls, source, None if chosen is None else tuple(chosen)
         if (found := kept.get(key)) is None:
             if len(kept) >= _MOST:

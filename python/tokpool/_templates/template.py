@@ -31,20 +31,20 @@ class _Verdict:
 
     def __init__(self) -> None:
         graph = Graph(object, ())
-        self.hindrance = jinja.hindrance(graph)
+        self.why_not_native = jinja.why_not_native(graph)
         self.bindings = graph.bindings()
 
 
 _verdict = functools.cache(_Verdict)
 
 
-def hindrance() -> str | None:
+def why_not_native() -> str | None:
     """Why no template is rendered natively."""
     if not _native.native_templates():
         return "native_templates is off"
     if not _verdict().bindings.hold():
         _verdict.cache_clear()
-    return _verdict().hindrance
+    return _verdict().why_not_native
 
 
 def compile_with_jinja(source: str) -> Any:
@@ -142,7 +142,7 @@ def _compiled(source: str) -> Template | None:
 
 
 def native(source: Any) -> Template:
-    if reason := hindrance():
+    if reason := why_not_native():
         raise DeclinedError(reason)
     template = _compiled(source) if type(source) is str and len(source) <= _LONGEST else None
     if template is None:

@@ -5,7 +5,7 @@ import re
 from types import FunctionType
 from typing import Any
 
-from tokpool._fingerprints import source, survey
+from tokpool._fingerprints import check, source
 from tokpool._fingerprints.graph import Graph, Name, unwrapped
 from tokpool._stored import stored
 from tokpool._tiktoken.core import Core
@@ -43,7 +43,7 @@ class Known:
     """Whether a class has known code under these names, until `bindings` cease to hold."""
 
     def __init__(self, cls: type, names: tuple[str, ...]) -> None:
-        graph, record = Graph(cls, ()), survey.RECORD["groups"].get(GROUP, {})
+        graph, record = Graph(cls, ()), check.RECORD["groups"].get(GROUP, {})
         self.fingerprints = {name: _fingerprint(graph, name) for name in names}
         self.unknown = [name for name, found in self.fingerprints.items() if found not in record.get(name, ())]
         self.bindings = graph.bindings()

@@ -11,11 +11,11 @@ from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from tokpool import _native
 from tokpool._extras.methods import Extras
-from tokpool._fingerprints import survey
+from tokpool._fingerprints import check
 from tokpool._shim import chat, interface
 from tokpool._shim.classes import OnInstances, deep_or_same, forward, overrides, plain_with
 from tokpool._stored import stored
-from tokpool._templates import beneath
+from tokpool._templates import hook
 from tokpool._templates.template import DeclinedError
 from tokpool._tiktoken import core, shortcuts
 from tokpool._tiktoken.shortcuts import BARE_CALL, ROUND_TRIP, RUNS
@@ -28,7 +28,7 @@ _NO_OPTIONS = {"padding": False, "truncation": False, "max_length": None, "retur
 _COLUMNS = ["input_ids", "attention_mask"]
 
 
-class Ranked(interface.Tokenizer):
+class OverTiktoken(interface.Tokenizer):
     """The part that is the same for every class."""
 
     __slots__ = ("_tokpool_encodings", "_tokpool_reason", "_tokpool_tables")
@@ -57,10 +57,10 @@ class Ranked(interface.Tokenizer):
         return inherited(*args, **kwargs) if direct is None else inherited.__func__(direct, *args, **kwargs)
 
     def get_chat_template(self, *args: Any, **kwargs: Any) -> Any:
-        return beneath.marked(beneath.plain(super().get_chat_template(*args, **kwargs)))
+        return hook.marked(hook.plain(super().get_chat_template(*args, **kwargs)))
 
 
-class RankedExtras(Extras):
+class TiktokenExtras(Extras):
     __slots__ = ()
 
     def refresh(self) -> None:
@@ -173,7 +173,7 @@ def _copied_attributes(tokenizer: Any, memo: dict[int, Any]) -> dict[str, Any]:
     return {name: copied(value) for name, value in vars(tokenizer).items()}
 
 
-_surveyed = functools.lru_cache(64)(functools.partial(survey.Survey, {}))
+_checked = functools.lru_cache(64)(functools.partial(check.CodeCheck, {}))
 
 
 @functools.lru_cache(64)
@@ -196,7 +196,7 @@ def _class_for(original: Any) -> Any:
 
     def apply_chat_template(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         own: Any = type(self)
-        reasons = _surveyed(own, survey.watched(vars(self))).in_python().reasons
+        reasons = _checked(own, check.watched(vars(self))).in_python().reasons
         try:
             return chat.known(self, reasons | {"sanitizing": "it runs on tiktoken"}, lambda _: None, *args, **kwargs)
         except DeclinedError:
@@ -209,7 +209,7 @@ def _class_for(original: Any) -> Any:
         )
     if hasattr(original, RUNS):
         namespace[RUNS] = OnInstances(split_runs)
-    cls = type(original)(original.__name__, (Ranked, original, RankedExtras), namespace)
+    cls = type(original)(original.__name__, (OverTiktoken, original, TiktokenExtras), namespace)
     return cls
 
 

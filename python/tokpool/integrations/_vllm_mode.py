@@ -67,8 +67,8 @@ def _report(tokenizer: Any, name: str, mode: str) -> None:
     if encodings and not reason:
         logger.info("tokpool serves %s in vLLM's %r mode: it encodes in tiktoken's place", name, mode)
         return
-    lack = "it runs on neither tiktoken nor the tokenizers package, or VLLM_USE_FASTOKENS has replaced its backend"
-    logger.warning("tokpool is not used for %s, because %s.", type(tokenizer).__name__, reason or lack)
+    neither = "it runs on neither tiktoken nor the tokenizers package, or VLLM_USE_FASTOKENS has replaced its backend"
+    logger.warning("tokpool is not used for %s, because %s.", type(tokenizer).__name__, reason or neither)
 
 
 @functools.cache
@@ -91,7 +91,7 @@ def _underneath(tokenizer: Any, pool: Callable[[Any], Any]) -> Any:
     """vLLM's wrappers each pickle as a function of what they wrap, which is a way to apply them again."""
     if isinstance(tokenizer, Tokenizer):
         return tokenizer
-    if _load.lack(tokenizer):
+    if _load.why_unsupported(tokenizer):
         # Mistral's and Kimi-Audio's classes are vLLM's own, with tiktoken somewhere inside.
         ranked.serve(tokenizer)
         return tokenizer
@@ -106,8 +106,8 @@ def _backend_to_read(tokenizer: Any) -> Any:
     """A backend that requests can hold without being watched for edits, unless a method of the tokenizer asks."""
     if _native.is_inside(tokenizer):
         return None
-    published = _native.published(tokenizer)
-    return published.shared.backend_to_read(published.reading)
+    plan = _native.plan(tokenizer)
+    return plan.shared.backend_to_read(plan.snapshot)
 
 
 def _served(tokenizer: Any, *_: object) -> Any:

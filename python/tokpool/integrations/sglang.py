@@ -47,7 +47,7 @@ def _after_loading(loaded: Any, *args: Any, **kwargs: Any) -> Any:
 
     if isinstance(loaded, ProcessorMixin) and hasattr(loaded, "tokenizer"):
         loaded.tokenizer = _after_loading(loaded.tokenizer)
-    elif not (lack := _load.lack(loaded)):
+    elif not (reason := _load.why_unsupported(loaded)):
         loaded = _load.take_over(loaded)
         # The ERNIE server looks for functions in the module of the tokenizer's class.
         if is_pooled(loaded):
@@ -56,5 +56,5 @@ def _after_loading(loaded: Any, *args: Any, **kwargs: Any) -> Any:
             loaded.__class__ = in_own_module(type(loaded))
         logger.info("tokpool serves %s: %s", loaded.name_or_path, info(loaded)["reason"])
     else:
-        logger.warning("tokpool is not used: %s.", lack)
+        logger.warning("tokpool is not used: %s.", reason)
     return loaded

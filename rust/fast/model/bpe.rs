@@ -64,8 +64,8 @@ impl Bpe {
         }
         let spellings = Spellings::new(vocabulary, alphabet);
         let (symbols, complete) = Symbols::new(vocabulary, alphabet, &spellings)?;
-        let stand_ins = HashSet::from_iter(symbols.stand_ins());
-        if vocabulary.merges.iter().flatten().any(|id| stand_ins.contains(id)) {
+        let fallback_ids = HashSet::from_iter(symbols.fallback_ids());
+        if vocabulary.merges.iter().flatten().any(|id| fallback_ids.contains(id)) {
             return None;
         }
         let merges = Pairs::new(ranks.min(limit), ranks);

@@ -186,7 +186,7 @@ impl Model {
         match self {
             Self::Bpe(bpe) => bpe.locate(vocabulary, word, ids, |range| each(range, false)),
             Self::AffixedBpe(bpe) => bpe.merges.locate(|symbol| bpe.symbols(word, symbol), |range| each(range, false)),
-            Self::Unigram(unigram) if unigram.has_stand_ins(ids) => unigram.locate(word, each),
+            Self::Unigram(unigram) if unigram.has_fallback_ids(ids) => unigram.locate(word, each),
             _ if ids.len() == 1 => each(0..word.len(), false),
             _ => {
                 let prefix = if let Self::WordPiece(wordpiece) = self { wordpiece.prefix_len } else { 0 };

@@ -56,7 +56,7 @@ impl Symbols {
     }
 
     /// Tokens whose spelling is not the text they stand for.
-    pub fn stand_ins(&self) -> Vec<u32> {
+    pub fn fallback_ids(&self) -> Vec<u32> {
         match self {
             Self::Bytes { .. } => Vec::new(),
             Self::Chars { otherwise: Otherwise::Fallback(ids), .. } => ids.iter().flatten().copied().collect(),

@@ -52,7 +52,7 @@ impl Unigram {
 
     /// Whether some of these tokens may stand for other text than they spell.
     #[inline]
-    pub fn has_stand_ins(&self, ids: &[u32]) -> bool {
+    pub fn has_fallback_ids(&self, ids: &[u32]) -> bool {
         ids.iter().any(|&id| id == self.unknown.0 || self.fallback.contains(&Some(id)))
     }
 

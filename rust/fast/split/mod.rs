@@ -18,7 +18,7 @@ use crate::memory;
 use simd::{Kernel, SimdScratch};
 use step::{AtCut, Division, Prefix, Rewriting, Step};
 
-/// SentencePiece's stand-in for a space.
+/// What SentencePiece writes for a space.
 pub const MARK: char = '▁';
 
 /// Positions are 31 bits wide.

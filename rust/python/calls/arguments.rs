@@ -279,7 +279,7 @@ impl<'py> Arguments<'py> {
             strategy,
             direction: self.padding_side.or_else(|| padding_side(word(&read(intern!(py, "padding_side"))?)?))?,
             pad_to_multiple_of: self.pad_to_multiple_of,
-            pad_id: call.engine().snapshot.lexicon.id(&pad_token)?,
+            pad_id: call.engine().pipeline.lexicon.id(&pad_token)?,
             pad_type_id: size(&read(intern!(py, "_pad_token_type_id"))?)?.try_into().ok()?,
             pad_token,
         })

@@ -40,20 +40,20 @@ pub fn encode_column<'py>(
         return Ok(None);
     }
     let Some(state) = handle::current(tokenizer, Scope::Everything)?.clone() else { return Ok(None) };
-    let (published, fallback) = (state.published.get(), &Cell::new(Fallback::Arguments));
+    let (plan, fallback) = (state.plan.get(), &Cell::new(Fallback::Arguments));
     let call = Call { tokenizer, state: &state, args: &[], kwargs: Some(options), fallback, raised: Cell::new(None) };
     let options = Arguments::of_call(&call).and_then(|mut arguments| arguments.options(&call));
-    let is_served = !published.reasons.bind(py).contains("__call__")? && !state.is_retired();
+    let is_served = !plan.reasons.bind(py).contains("__call__")? && !state.is_retired();
     let Some(options) = options.filter(|_| is_served) else { return Ok(None) };
 
-    let (snapshot, bytes, offsets) = (&call.engine().snapshot, values(&bytes), values(&offsets));
-    let blocks = match work::run(py, usize::MAX, || Ok(column::blocks(snapshot, bytes, offsets, &options)))? {
+    let (pipeline, bytes, offsets) = (&call.engine().pipeline, values(&bytes), values(&offsets));
+    let blocks = match work::run(py, usize::MAX, || Ok(column::blocks(pipeline, bytes, offsets, &options)))? {
         Ok(blocks) => blocks,
         Err((row, error)) => return Err(error.at(place.call1((row,))?).into()),
     };
     let count: usize = blocks.iter().map(|block| block.ids.len()).sum();
-    let largest_id = snapshot.lexicon.added.last().map_or(0, |added| added.id as usize);
-    if count.max(largest_id).max(snapshot.lexicon.vocabulary.id_limit()) > i32::MAX as usize {
+    let largest_id = pipeline.lexicon.added.last().map_or(0, |added| added.id as usize);
+    if count.max(largest_id).max(pipeline.lexicon.vocabulary.id_limit()) > i32::MAX as usize {
         return Err(Error::Value("a text has more ids, or larger ones, than a list of int32 can hold".into()).into());
     }
     call.counts().count_encoded(offsets.len() - 1, count);

@@ -68,7 +68,7 @@ fn cleans_up(call: &Call, asked: Option<bool>) -> Option<bool> {
         return Some(false);
     }
     let forced = read(intern!(py, "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"))?;
-    if forced || call.engine().snapshot.lexicon.vocabulary.kind != Kind::Bpe {
+    if forced || call.engine().pipeline.lexicon.vocabulary.kind != Kind::Bpe {
         return Some(true);
     }
     has_warned(call, &call.engine().clean_up_noted).then_some(false)

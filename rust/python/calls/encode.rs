@@ -55,8 +55,8 @@ fn bare_text<'a, 'py>(call: &Call<'a, 'py>) -> Option<(&'a Bound<'py, PyString>,
 fn encode_whole<'py>(call: &Call<'_, 'py>, text: &Bound<'py, PyString>, options: &Options) -> PyResult<Object<'py>> {
     let (py, engine) = (call.py(), call.engine());
     let given = [Item { first: Input::Text(inputs::text(text)?), second: None }];
-    let effort = encode::effort(&engine.snapshot, &given, false);
-    let whole = work::run(py, effort, || encode::whole(&engine.snapshot, &given[0].first, options))?;
+    let effort = encode::effort(&engine.pipeline, &given, false);
+    let whole = work::run(py, effort, || encode::whole(&engine.pipeline, &given[0].first, options))?;
     let len = whole.row().padded_len();
     call.counts().count_encoded(1, len);
     warn_if_long(call, len)?;
@@ -76,9 +76,9 @@ fn rows_of<'py>(
 ) -> PyResult<Option<(Rows, bool)>> {
     let py = call.py();
     let Some(Given { items, batched }) = arguments.given(target)? else { return Ok(None) };
-    let engine = call.state.published.get().engine.clone_ref(py);
+    let engine = call.state.plan.get().engine.clone_ref(py);
     let mut rows = Rows { batch: engine.get().batch(py, &items, options)?, engine, items };
-    if arguments.overflow && !rows.batch.unfold_windows(&rows.engine.get().snapshot)? {
+    if arguments.overflow && !rows.batch.unfold_windows(&rows.engine.get().pipeline)? {
         return Ok(None);
     }
     rows.count_in(call.counts());

@@ -49,10 +49,10 @@ impl<'py> Call<'_, 'py> {
     #[inline]
     fn id_of(&self, token: &Object<'py>) -> Option<Object<'py>> {
         let engine = self.engine();
-        let id = match engine.snapshot.lexicon.id(word(token)?) {
+        let id = match engine.pipeline.lexicon.id(word(token)?) {
             Some(id) => id,
             None => match self.special_token(intern!(self.py(), "unk_token"))? {
-                Some(unknown) => engine.snapshot.lexicon.id(unknown.to_str().ok()?)?,
+                Some(unknown) => engine.pipeline.lexicon.id(unknown.to_str().ok()?)?,
                 None => return self.unset_token(),
             },
         };
@@ -64,7 +64,7 @@ impl<'py> Call<'_, 'py> {
         let (py, engine) = (self.py(), self.engine());
         let mut spelled = Vec::with_capacity(tokens.len());
         tokens.iter().try_for_each(|token| word(token).map(|token| spelled.push(token)))?;
-        let ids = engine.snapshot.lexicon.ids(&spelled);
+        let ids = engine.pipeline.lexicon.ids(&spelled);
         let mut declined = false;
         let list = outputs::list(py, tokens.iter().zip(ids), |(token, id)| match id {
             Some(id) => engine.ints.get(py, id),
@@ -191,7 +191,7 @@ pub fn tokens_to_string<'py>(call: &Call<'_, 'py>) -> Served<'py> {
     let Some(given) = call.only_argument("tokens").filter(inputs::is_list) else { return Ok(None) };
     let objects = inputs::elements(&given)?.unwrap_or_default();
     let Some(tokens) = objects.iter().map(word).collect::<Option<Vec<_>>>() else { return Ok(None) };
-    let decoding = &call.engine().snapshot.decoding;
+    let decoding = &call.engine().pipeline.decoding;
     let text = work::run(call.py(), effort::decoding(4 * tokens.len(), decoding.has_table()), || {
         decoding.join_known(&tokens)
     })?;
@@ -199,11 +199,11 @@ pub fn tokens_to_string<'py>(call: &Call<'_, 'py>) -> Served<'py> {
 }
 
 pub fn len<'py>(call: &Call<'_, 'py>) -> Served<'py> {
-    call.has_no_arguments().then(|| call.engine().ints.get(call.py(), call.state.published.get().size)).transpose()
+    call.has_no_arguments().then(|| call.engine().ints.get(call.py(), call.state.plan.get().size)).transpose()
 }
 
 pub fn vocab_size<'py>(call: &Call<'_, 'py>) -> Served<'py> {
-    call.engine().snapshot.lexicon.vocabulary.size().into_bound_py_any(call.py()).map(Some)
+    call.engine().pipeline.lexicon.vocabulary.size().into_bound_py_any(call.py()).map(Some)
 }
 
 pub fn get_vocab<'py>(call: &Call<'_, 'py>) -> Served<'py> {
@@ -215,12 +215,12 @@ pub fn added_vocab<'py>(call: &Call<'_, 'py>) -> Served<'py> {
 }
 
 pub fn added_tokens_decoder<'py>(call: &Call<'_, 'py>) -> Served<'py> {
-    let (py, published) = (call.py(), call.state.published.get());
-    shim(py)?.added_tokens_of.bind(py).call1((&published.shared, &published.reading)).map(Some)
+    let (py, plan) = (call.py(), call.state.plan.get());
+    shim(py)?.added_tokens_of.bind(py).call1((&plan.shared, &plan.snapshot)).map(Some)
 }
 
 pub fn num_special_tokens_to_add<'py>(call: &Call<'_, 'py>) -> Served<'py> {
     let pair =
         if call.has_no_arguments() { Some(false) } else { call.only_argument("pair").and_then(|pair| flag(&pair)) };
-    pair.map(|pair| call.engine().snapshot.template.added(pair).into_bound_py_any(call.py())).transpose()
+    pair.map(|pair| call.engine().pipeline.template.added(pair).into_bound_py_any(call.py())).transpose()
 }

@@ -67,7 +67,7 @@ pub fn native_methods() -> Vec<&'static str> {
 pub enum Fallback {
     NoNativeForm,
     /// For the reason that the state gives.
-    Hindered,
+    RuledOut,
     Arguments,
     /// Only so that transformers can log a warning or name a missing attribute, which is no slow call.
     Uncounted,
@@ -90,7 +90,7 @@ impl<'py> Call<'_, 'py> {
     }
 
     fn engine(&self) -> &Engine {
-        self.state.published.get().engine.get()
+        self.state.plan.get().engine.get()
     }
 
     /// For an operation that can run Python code, in a function that gives `None` to decline.
@@ -99,7 +99,7 @@ impl<'py> Call<'_, 'py> {
     }
 
     fn counts(&self) -> &Counts {
-        self.state.published.get().counts.get()
+        self.state.plan.get().counts.get()
     }
 
     fn attribute(&self, name: &Bound<'py, PyString>) -> Option<Object<'py>> {

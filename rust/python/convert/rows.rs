@@ -16,10 +16,10 @@ use crate::assemble::{Column, Row, Run};
 use crate::chat;
 use crate::encode::{self, Batch, Input};
 use crate::error::{Result, contain};
+use crate::pipeline::Pipeline;
 use crate::python::counts::Counts;
 use crate::python::engine::Engine;
 use crate::python::work;
-use crate::snapshot::Snapshot;
 use crate::tokens::Item;
 use crate::vocabulary::Vocabulary;
 
@@ -49,12 +49,12 @@ impl Rows {
         counts.count_encoded(self.items.len(), tokens.sum());
     }
 
-    pub fn snapshot(&self) -> &Snapshot {
-        &self.engine.get().snapshot
+    pub fn pipeline(&self) -> &Pipeline {
+        &self.engine.get().pipeline
     }
 
     fn vocabulary(&self) -> &Vocabulary {
-        &self.snapshot().lexicon.vocabulary
+        &self.pipeline().lexicon.vocabulary
     }
 
     pub fn ints(&self) -> Ints {
@@ -62,7 +62,7 @@ impl Rows {
     }
 
     pub fn row(&self, index: usize) -> Row<'_> {
-        self.batch.row(self.snapshot(), index)
+        self.batch.row(self.pipeline(), index)
     }
 
     /// Runs `read` with the input of a row, to align it if that has not been done.
@@ -76,13 +76,13 @@ impl Rows {
         let encoding = if self.batch.is_aligned(index) {
             0
         } else {
-            encode::effort(self.snapshot(), std::slice::from_ref(&given), true)
+            encode::effort(self.pipeline(), std::slice::from_ref(&given), true)
         };
         work::run(py, encoding + self.row(index).padded_len(), || read(&given))
     }
 
     fn aligned<'a, T: Send>(&'a self, py: Python, index: usize, read: impl FnOnce(Row<'a>) -> T + Send) -> PyResult<T> {
-        self.with_input(py, index, |given| self.batch.aligned_row(self.snapshot(), index, given).map(read))
+        self.with_input(py, index, |given| self.batch.aligned_row(self.pipeline(), index, given).map(read))
     }
 
     pub fn offsets<'py>(&self, py: Python<'py>, index: usize) -> PyResult<Object<'py>> {
@@ -195,7 +195,7 @@ impl RowReader {
     fn state<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         let rows = self.rows.get();
         let encoding =
-            rows.with_input(py, self.index, |given| rows.batch.encoding(rows.snapshot(), self.index, given))?;
+            rows.with_input(py, self.index, |given| rows.batch.encoding(rows.pipeline(), self.index, given))?;
         let effort = 20 * encoding.len() * (1 + encoding.get_overflowing().len());
         Ok(PyBytes::new(py, &work::run(py, effort, move || Ok(serde_json::to_vec(&encoding)?))?))
     }

@@ -13,7 +13,7 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 use super::frames::{self, Frame};
 use super::lock::{holding, write_lock};
 use super::shim::shim;
-use super::state::{Published, Role, Scope, State, copy_attributes};
+use super::state::{Plan, Role, Scope, State, copy_attributes};
 use crate::python::convert::outputs::Object;
 
 /// A tokenizer has no state until it has a backend.
@@ -31,9 +31,7 @@ impl Handle {
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
-        self.load()
-            .iter()
-            .try_for_each(|state| visit.call(&state.attributes).and_then(|()| visit.call(&state.published)))
+        self.load().iter().try_for_each(|state| visit.call(&state.attributes).and_then(|()| visit.call(&state.plan)))
     }
 }
 
@@ -75,15 +73,15 @@ pub fn current(tokenizer: &Bound<Handle>, scope: Scope) -> PyResult<Loaded> {
 }
 
 /// What the Python package makes of the backend and the class now.
-fn read(tokenizer: &Bound<Handle>) -> PyResult<Option<Py<Published>>> {
+fn read(tokenizer: &Bound<Handle>) -> PyResult<Option<Py<Plan>>> {
     let py = tokenizer.py();
-    let earlier = tokenizer.get().load().as_ref().map(|state| state.published.clone_ref(py));
-    Ok(shim(py)?.read_state.call1(py, (tokenizer, earlier))?.extract(py)?)
+    let earlier = tokenizer.get().load().as_ref().map(|state| state.plan.clone_ref(py));
+    Ok(shim(py)?.read_plan.call1(py, (tokenizer, earlier))?.extract(py)?)
 }
 
 fn publish(tokenizer: &Bound<Handle>) -> PyResult<()> {
-    let (published, attributes) = (read(tokenizer)?, own_attributes(tokenizer)?);
-    tokenizer.get().replace(published.map(|published| State::new(published, attributes, Role::Live)));
+    let (plan, attributes) = (read(tokenizer)?, own_attributes(tokenizer)?);
+    tokenizer.get().replace(plan.map(|plan| State::new(plan, attributes, Role::Live)));
     Ok(())
 }
 
@@ -98,7 +96,7 @@ pub fn writing<R>(tokenizer: &Bound<Handle>, change: impl FnOnce() -> PyResult<R
     let changed = holding(write_lock(py)?, || {
         let earlier =
             current(tokenizer, Scope::Everything)?.as_ref().map(|state| state.before_write(py)).transpose()?;
-        let _ending = earlier.as_ref().map(|state| Ending(handle, state.published.clone_ref(py)));
+        let _ending = earlier.as_ref().map(|state| Ending(handle, state.plan.clone_ref(py)));
         handle.replace(earlier);
         frames::inside(tokenizer, Frame::Write, || {
             let changed = change();
@@ -110,7 +108,7 @@ pub fn writing<R>(tokenizer: &Bound<Handle>, change: impl FnOnce() -> PyResult<R
 }
 
 /// Tells shallow copies of a write, and leaves one that could not be published to the next call.
-struct Ending<'a>(&'a Handle, Py<Published>);
+struct Ending<'a>(&'a Handle, Py<Plan>);
 
 impl Drop for Ending<'_> {
     fn drop(&mut self) {
@@ -170,8 +168,8 @@ pub fn enter_view<'py>(tokenizer: &Bound<'py, Handle>) -> Option<Bound<'py, Hand
 
 /// The current state without the attributes, as other threads see it.
 #[pyfunction]
-pub fn common_state(tokenizer: &Bound<Handle>) -> PyResult<Py<Published>> {
-    let of = |loaded: Loaded| loaded.as_ref().map(|state| state.published.clone_ref(tokenizer.py()));
+pub fn common_state(tokenizer: &Bound<Handle>) -> PyResult<Py<Plan>> {
+    let of = |loaded: Loaded| loaded.as_ref().map(|state| state.plan.clone_ref(tokenizer.py()));
     let found = match () {
         () if is_writing(tokenizer) => read(tokenizer)?,
         () if is_view(tokenizer) => of(tokenizer.get().load()),
@@ -182,13 +180,13 @@ pub fn common_state(tokenizer: &Bound<Handle>) -> PyResult<Py<Published>> {
 
 /// The same as this thread sees it.
 #[pyfunction]
-pub fn published(tokenizer: &Bound<Handle>) -> PyResult<Py<Published>> {
+pub fn plan(tokenizer: &Bound<Handle>) -> PyResult<Py<Plan>> {
     if session(tokenizer, false)?.is_some() { Ok(capture(tokenizer)?.0) } else { common_state(tokenizer) }
 }
 
 /// The same, and a private copy of the attributes that go with it.
 #[pyfunction]
-pub fn capture<'py>(tokenizer: &Bound<'py, Handle>) -> PyResult<(Py<Published>, Bound<'py, PyDict>)> {
+pub fn capture<'py>(tokenizer: &Bound<'py, Handle>) -> PyResult<(Py<Plan>, Bound<'py, PyDict>)> {
     let py = tokenizer.py();
     while !is_writing(tokenizer) && !is_view(tokenizer) {
         let Some(state) = &*current(tokenizer, Scope::Everything)? else { break };
@@ -196,11 +194,11 @@ pub fn capture<'py>(tokenizer: &Bound<'py, Handle>) -> PyResult<(Py<Published>, 
         if state.is_retired() {
             continue;
         }
-        let published = match session(tokenizer, false)? {
-            Some(session) => shim(py)?.overlay.call1(py, (session, &state.published, &attributes))?.extract(py)?,
-            None => state.published.clone_ref(py),
+        let plan = match session(tokenizer, false)? {
+            Some(session) => shim(py)?.overlay.call1(py, (session, &state.plan, &attributes))?.extract(py)?,
+            None => state.plan.clone_ref(py),
         };
-        return Ok((published, attributes));
+        return Ok((plan, attributes));
     }
     Ok((common_state(tokenizer)?, copy_attributes(&own_attributes(tokenizer)?)?))
 }
@@ -209,10 +207,10 @@ pub fn capture<'py>(tokenizer: &Bound<'py, Handle>) -> PyResult<(Py<Published>, 
 #[pyfunction]
 pub fn view<'py>(tokenizer: &Bound<'py, Handle>) -> PyResult<Bound<'py, Handle>> {
     let py = tokenizer.py();
-    let (published, attributes) = capture(tokenizer)?;
+    let (plan, attributes) = capture(tokenizer)?;
     let new = py.get_type::<Handle>().call_method1(intern!(py, "__new__"), (tokenizer.get_type(),))?;
     shim(py)?.set_attributes.call1(py, (&new, &attributes))?;
     let view = new.cast_into::<Handle>()?;
-    view.get().replace(Some(State::new(published, attributes, Role::View)));
+    view.get().replace(Some(State::new(plan, attributes, Role::View)));
     Ok(view)
 }

@@ -13,7 +13,7 @@ use super::frames::{self, Frame};
 use super::handle::{self, Handle};
 use super::lock::{holding, write_lock};
 use super::shim::shim;
-use super::state::{Published, Role, Scope};
+use super::state::{Plan, Role, Scope};
 use crate::error::Error;
 use crate::python::calls::{Call, Fallback, NATIVES};
 use crate::python::convert::outputs::Object;
@@ -156,14 +156,14 @@ impl Dispatcher {
             // Its `__dict__` may have been filled from another's.
             loaded = handle::current(tokenizer, Scope::Everything)?;
         }
-        let Some((role, published)) = loaded.as_ref().map(|state| (state.role, state.published.clone_ref(py))) else {
+        let Some((role, plan)) = loaded.as_ref().map(|state| (state.role, state.plan.clone_ref(py))) else {
             return inherited();
         };
         let is_one_store = self.route == Route::Assignment
             && arguments.positional.first().zip(loaded.as_ref()).is_some_and(|(name, state)| {
                 state.attributes.bind(py).contains(name).unwrap_or(false)
-                    && published.get().bindings.get().classes_hold(tokenizer)
-                    && !published.get().written_whole.bind(py).contains(name).unwrap_or(true)
+                    && plan.get().bindings.get().classes_hold(tokenizer)
+                    && !plan.get().written_whole.bind(py).contains(name).unwrap_or(true)
             });
         // A state that lingers refers to the attributes, which would then seem to be in someone's hands.
         drop(loaded);
@@ -177,7 +177,7 @@ impl Dispatcher {
         match self.route {
             _ if role == Role::View => inherited(),
             Route::Call | Route::Chat | Route::LookUp => {
-                self.count_slow_call(py, published.get(), why)?;
+                self.count_slow_call(py, plan.get(), why)?;
                 on_view(tokenizer, |view| self.inherited(view, arguments))
             }
             Route::Assignment if is_one_store => holding(write_lock(py)?, inherited),
@@ -186,14 +186,14 @@ impl Dispatcher {
         }
     }
 
-    fn count_slow_call(&self, py: Python, published: &Published, why: Fallback) -> PyResult<()> {
-        let (method, counts) = (self.name.to_str(py)?, published.counts.get());
+    fn count_slow_call(&self, py: Python, plan: &Plan, why: Fallback) -> PyResult<()> {
+        let (method, counts) = (self.name.to_str(py)?, plan.counts.get());
         match why {
             _ if self.route == Route::Chat || method == "__repr__" => {}
             Fallback::NoNativeForm => counts.count_slow_call(method, "it has no native form"),
             Fallback::Arguments => counts.count_slow_call(method, "its arguments have no native form"),
-            Fallback::Hindered => {
-                if let Some(reason) = published.reasons.bind(py).get_item(&self.name)? {
+            Fallback::RuledOut => {
+                if let Some(reason) = plan.reasons.bind(py).get_item(&self.name)? {
                     counts.count_slow_call(method, reason.extract()?);
                 }
             }
@@ -257,8 +257,8 @@ fn natively<'py>(
             }
             loaded = handle::current(tokenizer, native.scope)?;
         }
-        fallback.set(Fallback::Hindered);
-        let Some(state) = loaded.as_deref().filter(|state| state.published.get().served >> index & 1 == 1) else {
+        fallback.set(Fallback::RuledOut);
+        let Some(state) = loaded.as_deref().filter(|state| state.plan.get().served >> index & 1 == 1) else {
             return Ok(None);
         };
         fallback.set(Fallback::Arguments);

@@ -11,9 +11,9 @@ pub struct Shim {
     /// A tokenizer's `__dict__`, without handing its backend out.
     pub get_attributes: Py<PyAny>,
     pub set_attributes: Py<PyAny>,
-    /// What a tokenizer's backend and class are now, as a `Published`. The lock is held.
-    pub read_state: Py<PyAny>,
-    /// Whether a `Published` still matches the backend, and whether it will until the version moves.
+    /// What a tokenizer's backend and class are now, as a `Plan`. The lock is held.
+    pub read_plan: Py<PyAny>,
+    /// Whether a `Plan` still matches the backend, and whether it will until the version moves.
     pub compare: Py<PyAny>,
     pub added_tokens_of: Py<PyAny>,
     /// The native form of that method, or `None`.

@@ -30,14 +30,14 @@ impl Version {
 
 /// All that follows from a tokenizer's backend and class at one moment.
 #[pyclass(frozen, module = "tokpool._native")]
-pub struct Published {
-    /// The `Shared`, the `Reading` and the `Survey` of the Python package. The other fields come from them.
+pub struct Plan {
+    /// The `SharedBackend`, the `Snapshot` and the `CodeCheck` of the Python package. The other fields come from them.
     #[pyo3(get)]
     pub shared: Py<PyAny>,
     #[pyo3(get)]
-    pub reading: Py<PyAny>,
+    pub snapshot: Py<PyAny>,
     #[pyo3(get)]
-    survey: Py<PyAny>,
+    code_check: Py<PyAny>,
     /// Why, for each of `native_methods()` that may not be served natively.
     #[pyo3(get)]
     pub reasons: Py<PyDict>,
@@ -57,12 +57,12 @@ pub struct Published {
 }
 
 #[pymethods]
-impl Published {
+impl Plan {
     #[new]
     fn new(
         shared: Bound<PyAny>,
-        reading: Bound<PyAny>,
-        survey: Bound<PyAny>,
+        snapshot: Bound<PyAny>,
+        code_check: Bound<PyAny>,
         reasons: Bound<PyDict>,
     ) -> PyResult<Self> {
         let (py, mut served) = (shared.py(), 0);
@@ -70,15 +70,15 @@ impl Published {
             served |= u32::from(reasons.is_empty() || !reasons.contains(native.name)?) << index;
         }
         Ok(Self {
-            engine: reading.getattr(intern!(py, "engine"))?.extract()?,
-            size: reading.getattr(intern!(py, "size"))?.extract()?,
+            engine: snapshot.getattr(intern!(py, "engine"))?.extract()?,
+            size: snapshot.getattr(intern!(py, "size"))?.extract()?,
             version: shared.getattr(intern!(py, "version"))?.extract()?,
             counts: shared.getattr(intern!(py, "counts"))?.extract()?,
-            bindings: survey.getattr(intern!(py, "bindings"))?.extract()?,
-            written_whole: survey.getattr(intern!(py, "written_whole"))?.extract()?,
+            bindings: code_check.getattr(intern!(py, "bindings"))?.extract()?,
+            written_whole: code_check.getattr(intern!(py, "written_whole"))?.extract()?,
             shared: shared.unbind(),
-            reading: reading.unbind(),
-            survey: survey.unbind(),
+            snapshot: snapshot.unbind(),
+            code_check: code_check.unbind(),
             reasons: reasons.unbind(),
             served,
             memo: PyDict::new(py).unbind(),
@@ -86,7 +86,7 @@ impl Published {
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
-        [&self.shared, &self.reading, &self.survey, self.bindings.as_any(), self.memo.as_any()]
+        [&self.shared, &self.snapshot, &self.code_check, self.bindings.as_any(), self.memo.as_any()]
             .into_iter()
             .try_for_each(|it| visit.call(it))
     }
@@ -111,7 +111,7 @@ pub enum Role {
 }
 
 pub struct State {
-    pub published: Py<Published>,
+    pub plan: Py<Plan>,
     pub attributes: Py<PyDict>,
     pub role: Role,
     /// The number of attributes.
@@ -122,9 +122,9 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(published: Py<Published>, attributes: Bound<PyDict>, role: Role) -> Self {
+    pub fn new(plan: Py<Plan>, attributes: Bound<PyDict>, role: Role) -> Self {
         let (size, quiet_length) = (attributes.len(), quiet_length(&attributes).into());
-        Self { published, size, quiet_length, attributes: attributes.unbind(), role, freshness: Freshness::default() }
+        Self { plan, size, quiet_length, attributes: attributes.unbind(), role, freshness: Freshness::default() }
     }
 
     #[inline]
@@ -134,8 +134,7 @@ impl State {
 
     /// What other threads read while this one's tokenizer is written.
     pub fn before_write(&self, py: Python) -> PyResult<Self> {
-        let copy =
-            Self::new(self.published.clone_ref(py), copy_attributes(self.attributes.bind(py))?, Role::BeforeWrite);
+        let copy = Self::new(self.plan.clone_ref(py), copy_attributes(self.attributes.bind(py))?, Role::BeforeWrite);
         Ok(Self { freshness: self.freshness.renewed(), ..copy })
     }
 
@@ -150,14 +149,14 @@ impl State {
 
     #[inline]
     pub fn is_current(&self, tokenizer: &Bound<PyAny>, scope: Scope) -> PyResult<bool> {
-        let (py, published) = (tokenizer.py(), self.published.get());
+        let (py, plan) = (tokenizer.py(), self.plan.get());
         if self.is_retired()
             || self.attributes.bind(py).len() != self.size
-            || !published.bindings.get().classes_hold(tokenizer)
+            || !plan.bindings.get().classes_hold(tokenizer)
         {
             return Ok(false);
         }
-        self.freshness.matches(&published.version.get().0, || self.compare(tokenizer, scope))
+        self.freshness.matches(&plan.version.get().0, || self.compare(tokenizer, scope))
     }
 
     #[cold]
@@ -168,7 +167,7 @@ impl State {
             Role::View => Ok((true, false)),
             // Whoever holds the backend must see its own edit, which this state may lack.
             Role::BeforeWrite => Ok((false, false)),
-            Role::Live => shim(py)?.compare.call1(py, (tokenizer, &self.published, scope as u8))?.extract(py),
+            Role::Live => shim(py)?.compare.call1(py, (tokenizer, &self.plan, scope as u8))?.extract(py),
         }
     }
 }

@@ -10,12 +10,12 @@ use crate::chat::is_space;
 use crate::encode::{self, Input};
 use crate::lexicon::Added;
 use crate::parallel;
+use crate::pipeline::{Parts, Pipeline};
 use crate::python::convert::inputs;
 use crate::python::convert::outputs::{NewList, Object};
 use crate::python::counts::Counts;
 use crate::python::engine::Engine;
 use crate::python::work;
-use crate::snapshot::{Parts, Snapshot};
 use crate::tokens::{Item, Tokens};
 use crate::vocabulary::Vocabulary;
 
@@ -34,8 +34,8 @@ pub fn engine_of_ranks(ranks: &Bound<PyDict>, pre_tokenizer: &[u8], specials: Ve
         pattern: String::new(),
     };
     let added = specials.into_iter().map(special).collect();
-    let snapshot = work::run(py, usize::MAX, || Snapshot::of(Vocabulary::of_ranks(tokens)?, parts, added))?;
-    Ok(Engine::of(py, snapshot, Arc::default()))
+    let pipeline = work::run(py, usize::MAX, || Pipeline::of(Vocabulary::of_ranks(tokens)?, parts, added))?;
+    Ok(Engine::of(py, pipeline, Arc::default()))
 }
 
 /// The ids of a text, each plus `shift`. As in tiktoken, one call uses one thread.
@@ -47,11 +47,11 @@ pub fn encode_ranked<'py>(
     with_specials: bool,
     shift: u32,
 ) -> PyResult<Object<'py>> {
-    let (py, snapshot) = (text.py(), &engine.snapshot);
+    let (py, pipeline) = (text.py(), &engine.pipeline);
     let given = [Item { first: Input::Text(inputs::text(text)?), second: None }];
-    let ids = work::run(py, encode::effort(snapshot, &given, false), || {
+    let ids = work::run(py, encode::effort(pipeline, &given, false), || {
         given[0].first.admit()?;
-        let mut ids = match parallel::alone(|| encode::tokens(snapshot, &given[0].first, !with_specials, None))? {
+        let mut ids = match parallel::alone(|| encode::tokens(pipeline, &given[0].first, !with_specials, None))? {
             Tokens::Ids(ids) => ids,
             other => other.ids().to_vec(),
         };

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::python::convert::outputs::Object;
 use crate::python::convert::{inputs, outputs};
 use crate::python::counts::{self, Counts};
-use crate::python::dispatch::state::Published;
+use crate::python::dispatch::state::Plan;
 use crate::python::exit;
 use crate::python::work::run;
 
@@ -116,7 +116,7 @@ impl DecodeStream {
 /// `window` must be given unless the engine's `has_decoding_table`.
 #[pyfunction]
 pub fn new_stream(
-    published: &Published,
+    plan: &Plan,
     window: Option<Py<PyAny>>,
     prompt_ids: &Object,
     skip_special_tokens: bool,
@@ -124,7 +124,7 @@ pub fn new_stream(
     stop_ids: &Object,
     include_stop: bool,
 ) -> PyResult<DecodeStream> {
-    let (py, decoding) = (prompt_ids.py(), published.engine.get().snapshot.decoding.clone());
+    let (py, decoding) = (prompt_ids.py(), plan.engine.get().pipeline.decoding.clone());
     let mut by_table = decoding.stream(skip_special_tokens).filter(|_| window.is_none());
     if let Some(stream) = &mut by_table {
         let ids = inputs::ids(prompt_ids).map_err(|error| error.at("prompt_ids"))?;
@@ -140,7 +140,7 @@ pub fn new_stream(
         stop_ids: inputs::ids(stop_ids).map_err(|error| error.at("stop"))?,
         include_stop,
         consumed: 0.into(),
-        counts: published.counts.clone_ref(py),
+        counts: plan.counts.clone_ref(py),
         stop_starts,
         decoding,
         skip_special_tokens,

@@ -40,8 +40,8 @@ def _report(model: str, trust_remote_code: bool, own: Sequence[Prompt]) -> dict[
 
     def load() -> Any:
         plain = load_any()
-        if lack := _load.lack(plain):
-            raise CommandError(f"{lack}, so tokpool would leave it unchanged")
+        if reason := _load.why_unsupported(plain):
+            raise CommandError(f"{reason}, so tokpool would leave it unchanged")
         return plain
 
     return make_report(load, own)

@@ -9,20 +9,20 @@ use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::{ModelWrapper, NormalizedString, Normalizer};
 
 use crate::general::General;
-use crate::snapshot::{Parts, Snapshot};
+use crate::pipeline::{Parts, Pipeline};
 
-pub struct Pipeline {
+pub struct Example {
     pub name: &'static str,
-    pub snapshot: Snapshot,
+    pub pipeline: Pipeline,
     /// As the crate itself reads the JSON.
     model: Arc<ModelWrapper>,
 }
 
-impl Pipeline {
-    /// The crate's steps, for this pipeline's snapshot or one made from it.
-    pub fn oracle(&self, snapshot: &Snapshot) -> General {
-        let Parts { normalizer, pre_tokenizer, .. } = &snapshot.parts;
-        General::new(snapshot.lexicon.clone(), self.model.clone(), normalizer, pre_tokenizer).unwrap()
+impl Example {
+    /// The crate's steps, for this example's pipeline or one made from it.
+    pub fn oracle(&self, pipeline: &Pipeline) -> General {
+        let Parts { normalizer, pre_tokenizer, .. } = &pipeline.parts;
+        General::new(pipeline.lexicon.clone(), self.model.clone(), normalizer, pre_tokenizer).unwrap()
     }
 }
 
@@ -156,7 +156,7 @@ pub fn precompiled() -> Value {
     serde_json::to_value(tokenizers::normalizers::Precompiled::from(&map).unwrap()).unwrap()
 }
 
-pub static PIPELINES: LazyLock<Vec<Pipeline>> = LazyLock::new(|| {
+pub static EXAMPLES: LazyLock<Vec<Example>> = LazyLock::new(|| {
     let kind = |name: &str| json!({"type": name});
     let bytes = |prefix: bool, regex: bool| json!({"type": "ByteLevel", "add_prefix_space": prefix, "trim_offsets": true, "use_regex": regex});
     let split = |regexes: &[&str]| {
@@ -260,8 +260,8 @@ pub static PIPELINES: LazyLock<Vec<Pipeline>> = LazyLock::new(|| {
         let [normalizer, pre_tokenizer, post_processor, decoder] =
             [normalizer, pre_tokenizer, none(), decoder].map(|part| Arc::from(part.to_string().as_bytes()));
         let parts = Parts { normalizer, pre_tokenizer, post_processor, decoder };
-        let snapshot = Snapshot::new(model.to_string().as_bytes(), parts, Vec::new()).unwrap();
-        Pipeline { name, snapshot, model: serde_json::from_str::<ModelWrapper>(&model.to_string()).unwrap().into() }
+        let pipeline = Pipeline::new(model.to_string().as_bytes(), parts, Vec::new()).unwrap();
+        Example { name, pipeline, model: serde_json::from_str::<ModelWrapper>(&model.to_string()).unwrap().into() }
     })
     .collect()
 });

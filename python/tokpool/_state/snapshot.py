@@ -1,4 +1,4 @@
-"""A `Reading`: all that calls need of a backend at one moment, with the engine that was built from it."""
+"""A `Snapshot`: all that calls need of a backend at one moment, with the engine that was built from it."""
 
 import operator
 import os
@@ -38,7 +38,7 @@ class Model:
         self.handle = backend.model
         self.address = sharing.address("model", self.handle)
         self.size = backend.get_vocab_size(False)
-        # The `Shared` of each copy whose backend was given this model.
+        # The `SharedBackend` of each copy whose backend was given this model.
         self.borrowers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         names = [name for name in _MODEL_SETTINGS if hasattr(self.handle, name)]
         self._read_settings = operator.attrgetter("__class__", *names)
@@ -52,7 +52,7 @@ class Model:
         return backend.get_vocab_size(False) == self.size and self._read_settings(self.handle) == self._settings
 
 
-class Reading(NamedTuple):
+class Snapshot(NamedTuple):
     engine: Engine
     model: Model
     # Why the engine lacks the model, if it does.
@@ -77,7 +77,7 @@ class Reading(NamedTuple):
     engine_fault: str = ""
     backends: tuple[Tokenizer, ...] = ()
 
-    def with_parts(self, parts: Mapping[str, Part]) -> "Reading":
+    def with_parts(self, parts: Mapping[str, Part]) -> "Snapshot":
         """For a call's own use: it cannot be compared with a backend."""
         changed = {name: part for name, part in parts.items() if part != self.parts[name]}
         if not changed:
@@ -89,7 +89,7 @@ class Reading(NamedTuple):
         engine = self.engine.changed(_json_of(changed), again, False)
         return _completed(self._replace(engine=engine, parts={**self.parts, **changed}))
 
-    def of_copy(self, backend: Tokenizer) -> "Reading":
+    def of_copy(self, backend: Tokenizer) -> "Snapshot":
         """The same, for a backend that was built from it."""
         model = self.model if self.model.is_in(backend) else Model(backend)
         marks = {name: mark(name, getattr(backend, name)) for name in self.marks}
@@ -127,17 +127,17 @@ class Reading(NamedTuple):
         return False
 
 
-def read(backend: Tokenizer, *, model_fault: str = "") -> Reading:
+def read(backend: Tokenizer, *, model_fault: str = "") -> Snapshot:
     """All of the backend. With `model_fault`, the engine is built without the model."""
     parts, marks = _read_parts(backend, PARTS)
     model, added = Model(backend), added_tokens.read_all(backend)
     engine, model_fault = _native.locked(_BUILDING, _engine, model, model_fault, _json_of(parts), list(added.values()))
     normalizes_added = any(token.normalized for token in added.values())
-    unfinished = Reading(engine, model, model_fault, parts, marks, added, 0, 0, None, normalizes_added, False, None)
+    unfinished = Snapshot(engine, model, model_fault, parts, marks, added, 0, 0, None, normalizes_added, False, None)
     return _finished(unfinished, backend)
 
 
-def read_again(backend: Tokenizer, old: Reading, additions: Mapping[int, Added] | None, *, borrowed: bool) -> Reading:
+def read_again(backend: Tokenizer, old: Snapshot, additions: Mapping[int, Added] | None, *, borrowed: bool) -> Snapshot:
     """The backend as it is now, sharing with `old` whatever is unchanged.
 
     `additions` are all tokens that were added since `old`, if known. Edits to a `borrowed` model are its owner's.
@@ -182,15 +182,15 @@ def _read_parts(backend: Tokenizer, names: tuple[str, ...]) -> tuple[dict[str, P
     return parts, marks
 
 
-def _finished(reading: Reading, backend: Tokenizer, *, same_tokens: bool = False) -> Reading:
+def _finished(snapshot: Snapshot, backend: Tokenizer, *, same_tokens: bool = False) -> Snapshot:
     if not same_tokens:
-        next_id = max(reading.model.size, max(reading.added, default=-1) + 1)
+        next_id = max(snapshot.model.size, max(snapshot.added, default=-1) + 1)
         size, next_token = backend.get_vocab_size(True), backend.id_to_token(next_id)
-        reading = reading._replace(size=size, next_id=next_id, next_token=next_token)
-    return _completed(reading._replace(decode_patch=vars(backend).get("decode")))
+        snapshot = snapshot._replace(size=size, next_id=next_id, next_token=next_token)
+    return _completed(snapshot._replace(decode_patch=vars(backend).get("decode")))
 
 
-def _has_other_additions(backend: Tokenizer, old: Reading, additions: Mapping[int, Added]) -> bool:
+def _has_other_additions(backend: Tokenizer, old: Snapshot, additions: Mapping[int, Added]) -> bool:
     next_id = max(old.next_id, max(additions, default=-1) + 1)
     return bool(backend.id_to_token(next_id) != (old.next_token if next_id == old.next_id else None))
 
@@ -209,19 +209,19 @@ def _engine(model: Model, fault: str, parts: dict[str, bytes], added: list[Added
     return engine, "" if engine.model_size() == model.size else "some of its tokens share an id, which JSON cannot hold"
 
 
-def _completed(reading: Reading) -> Reading:
+def _completed(snapshot: Snapshot) -> Snapshot:
     """With backends to do the work, if the engine cannot."""
-    reasons = [f"its {name} is Python code" for name, part in reading.parts.items() if not isinstance(part, bytes)]
-    if reading.model_fault:
-        reasons.append(reading.model_fault)
-    if reading.model.sampling.get("alpha"):
+    reasons = [f"its {name} is Python code" for name, part in snapshot.parts.items() if not isinstance(part, bytes)]
+    if snapshot.model_fault:
+        reasons.append(snapshot.model_fault)
+    if snapshot.model.sampling.get("alpha"):
         reasons.append("its Unigram model samples")
     if not reasons:
-        return reading._replace(engine_fault="", backends=()) if reading.engine_fault else reading
-    parts = {**reading.parts, "post_processor": b"null"}
-    backends = tuple(build_backend(reading.model.handle, parts, reading.added.values()) for _ in range(2))
+        return snapshot._replace(engine_fault="", backends=()) if snapshot.engine_fault else snapshot
+    parts = {**snapshot.parts, "post_processor": b"null"}
+    backends = tuple(build_backend(snapshot.model.handle, parts, snapshot.added.values()) for _ in range(2))
     backends[1].encode_special_tokens = True
-    return reading._replace(engine_fault=" and ".join(reasons), backends=backends)
+    return snapshot._replace(engine_fault=" and ".join(reasons), backends=backends)
 
 
 _native.set_package_stops(STOPS_EARLY)

@@ -18,7 +18,7 @@ from tokpool._fingerprints.graph import IMMATERIAL, Found, Graph, Name
 RECORD: dict[str, Any] = json.loads(importlib.resources.files(__package__).joinpath("record.json").read_bytes())
 
 
-class Claim(NamedTuple):
+class Replacement(NamedTuple):
     """What a native method stands in for."""
 
     # The differential tests that vouch for it.
@@ -28,62 +28,64 @@ class Claim(NamedTuple):
     leaves: tuple[str, ...] = ()
 
 
-def _claim(method: str) -> Claim:
+def _replacement(method: str) -> Replacement:
     if method in ("encode", "__call__", "tokenize"):
-        return Claim("encoding", (method,), ("pad", "encode_marked_chat"))
+        return Replacement("encoding", (method,), ("pad", "encode_marked_chat"))
     if method == "pad":
-        return Claim("padding", (method,))
+        return Replacement("padding", (method,))
     if method in ("decode", "batch_decode"):
-        return Claim("decoding", (method,))
-    return Claim("look-ups", (method,), ("all_special_ids",) if method == "convert_ids_to_tokens" else ())
+        return Replacement("decoding", (method,))
+    return Replacement("look-ups", (method,), ("all_special_ids",) if method == "convert_ids_to_tokens" else ())
 
 
-NATIVE = {method: _claim(method) for method in _native.native_methods()}
+NATIVE = {method: _replacement(method) for method in _native.native_methods()}
 _LEFT_BY_CHATS = ("get_chat_template", "_compile_jinja_template", "get_json_schema", "convert_to_tensors")
 # What the Python package stands in for.
 IN_PYTHON = {
     # Only its look at the ids, for where `_decode` is not known.
-    "unbatching": Claim("unbatching", ("decode",), ("_decode",)),
-    "apply_chat_template": Claim("chats", ("apply_chat_template",), (*_LEFT_BY_CHATS, "_mark_chat_inputs")),
-    "sanitizing": Claim("chats", ("apply_chat_template", "__call__"), (*_LEFT_BY_CHATS, "convert_tokens_to_ids")),
+    "unbatching": Replacement("unbatching", ("decode",), ("_decode",)),
+    "apply_chat_template": Replacement("chats", ("apply_chat_template",), (*_LEFT_BY_CHATS, "_mark_chat_inputs")),
+    "sanitizing": Replacement("chats", ("apply_chat_template", "__call__"), (*_LEFT_BY_CHATS, "convert_tokens_to_ids")),
 }
 
 
-class Hindrance(NamedTuple):
+class UnknownCode(NamedTuple):
     reason: str
     # Whether the cause lies in the installed libraries, and not in the tokenizer's class or attributes.
     installed: bool
 
 
-class Survey:
+class CodeCheck:
     """Why each of these native methods may not run on such a tokenizer, until its `bindings` cease to hold."""
 
-    def __init__(self, claims: Mapping[str, Claim], cls: type, own: frozenset[str]) -> None:
+    def __init__(self, replacements: Mapping[str, Replacement], cls: type, own: frozenset[str]) -> None:
         graph = Graph(cls, own)
         self.cls, self.own = cls, own
-        found = {method: hindrance(claim.group, graph, roots(claim), claim.leaves) for method, claim in claims.items()}
-        self.hindrances = {method: why for method, why in found.items() if why}
-        self.reasons = {method: why.reason for method, why in self.hindrances.items()}
+        found = {
+            method: first_unknown(each.group, graph, roots(each), each.leaves) for method, each in replacements.items()
+        }
+        self.unknown = {method: why for method, why in found.items() if why}
+        self.reasons = {method: why.reason for method, why in self.unknown.items()}
         self.bindings = graph.bindings()
         members = (member for base in cls.__mro__ for member in vars(base).copy().items())
         descriptors = {name for name, value in members if hasattr(type(value), "__set__")}
         # Assigning one of these is more than one store. A state keeps a copy of the length.
         self.written_whole = frozenset({*descriptors, "model_max_length"})
-        self._in_python: Survey | None = None
+        self._in_python: CodeCheck | None = None
 
     def describes(self, cls: type, attributes: Iterable[str]) -> bool:
         return self.cls is cls and self.own == watched(attributes) and self.bindings.hold()
 
-    def in_python(self) -> "Survey":
+    def in_python(self) -> "CodeCheck":
         """It is taken when it is first needed, which in many programs is never."""
-        survey = self._in_python
-        if survey is None or not survey.bindings.hold():
-            survey = self._in_python = Survey(IN_PYTHON, self.cls, self.own)
-        return survey
+        code_check = self._in_python
+        if code_check is None or not code_check.bindings.hold():
+            code_check = self._in_python = CodeCheck(IN_PYTHON, self.cls, self.own)
+        return code_check
 
 
-def roots(claim: Claim) -> list[Name]:
-    return [Name(None, method) for method in ("__getattribute__", *claim.methods)]
+def roots(replacement: Replacement) -> list[Name]:
+    return [Name(None, method) for method in ("__getattribute__", *replacement.methods)]
 
 
 def watched(attributes: Iterable[str]) -> frozenset[str]:
@@ -108,13 +110,13 @@ def walk(graph: Graph, waiting: list[Name], leaves: Iterable[str]) -> Iterator[t
         waiting += more
 
 
-def hindrance(group: str, graph: Graph, names: list[Name], leaves: Iterable[str] = ()) -> Hindrance | None:
+def first_unknown(group: str, graph: Graph, names: list[Name], leaves: Iterable[str] = ()) -> UnknownCode | None:
     known = RECORD["groups"].get(group, {})
     for name, found in walk(graph, list(names), leaves):
         if found.fingerprint in known.get(str(name), ()):
             continue
         if name.owner is None and graph.is_overridden(name):
-            return Hindrance(f"the tokenizer overrides {name.attribute}", False)
+            return UnknownCode(f"the tokenizer overrides {name.attribute}", False)
         shown = name.attribute if name.owner is None else name
-        return Hindrance(f"tokpool does not know this version of {shown}", True)
+        return UnknownCode(f"tokpool does not know this version of {shown}", True)
     return None

@@ -1,4 +1,4 @@
-//! One immutable state of a tokenizer. A change makes a new snapshot that shares the other parts.
+//! One immutable state of a tokenizer. A change makes a new pipeline that shares the other parts.
 
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ pub enum Additions {
     All(Vec<Added>),
 }
 
-pub struct Snapshot {
+pub struct Pipeline {
     pub parts: Parts,
     pub lexicon: Arc<Lexicon>,
     pub template: Arc<Template>,
@@ -58,7 +58,7 @@ pub struct Info {
     pub chat_cache_capacity: usize,
 }
 
-impl Snapshot {
+impl Pipeline {
     pub fn new(model: &[u8], parts: Parts, added: Vec<Added>) -> Result<Self> {
         Self::of(contain(|| Vocabulary::new(model))?, parts, added)
     }
@@ -71,7 +71,7 @@ impl Snapshot {
         })
     }
 
-    /// A part whose `Arc` is this snapshot's own is not read again.
+    /// A part whose `Arc` is this pipeline's own is not read again.
     pub fn changed(&self, parts: Parts, additions: Additions) -> Result<Self> {
         contain(|| Self::build(&self.lexicon, parts, additions, Some(self)))
     }
@@ -146,7 +146,7 @@ fn extended(lexicon: &Arc<Lexicon>, additions: Additions, normalizer: &Normalize
     }
 }
 
-fn general_path(lexicon: &Arc<Lexicon>, parts: &Parts, old: Option<&Snapshot>) -> Result<General> {
+fn general_path(lexicon: &Arc<Lexicon>, parts: &Parts, old: Option<&Pipeline>) -> Result<General> {
     let model = match old.and_then(|old| old.general.as_ref()) {
         Some(general) => general.model.clone(),
         None => Arc::new(lexicon.vocabulary.to_model()?),
