@@ -23,7 +23,7 @@ impl Counter {
 }
 
 pub struct Freshness {
-    /// Set before a writer touches the attributes, or a view's call touches its backend.
+    /// Set before a writer touches the attributes.
     retired: AtomicBool,
     /// The version at which the state was found to match a backend that nobody else held.
     verified: AtomicU64,

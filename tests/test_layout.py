@@ -27,5 +27,5 @@ def test_no_two_modules_import_each_other():
         imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
         graph[name] = {f"{node.module}.{alias.name}" for node in imports for alias in node.names}
         graph[name] |= {node.module for node in imports} - {"tokpool"}
-    assert "tokpool._state.shared" in graph["tokpool._shim.view"]
+    assert "tokpool._state.shared" in graph["tokpool._shim.copying"]
     graphlib.TopologicalSorter(graph).prepare()

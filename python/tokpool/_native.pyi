@@ -5,6 +5,7 @@ from typing_extensions import disjoint_base
 
 __version__: str
 __all__ = [
+    "Attribute",
     "Bindings",
     "ChatTemplate",
     "Controls",
@@ -23,29 +24,28 @@ __all__ = [
     "batch_threads",
     "before_fork",
     "capture",
+    "capture_common",
     "checked_ids",
     "checked_items",
-    "common_state",
+    "common_plan",
     "connect",
     "defer_counting",
     "encode_column",
     "encode_ranked",
     "engine_of_ranks",
-    "enter_view",
+    "is_in_call",
     "is_inside",
-    "is_view",
     "is_writing",
+    "isolation",
     "locked",
     "may_have_run",
     "native_methods",
     "native_templates",
     "new_stream",
     "plan",
-    "session",
     "set_package_stops",
     "set_setting",
     "settings",
-    "view",
     "write",
     "write_lock",
 ]
@@ -70,12 +70,11 @@ def locked(lock: Any, function: Callable[..., _Result], *args: Any) -> _Result: 
 def write(tokenizer: Any, change: Callable[..., _Result], *args: Any) -> _Result: ...
 def is_writing(tokenizer: Any) -> bool: ...
 def is_inside(tokenizer: Any) -> bool: ...
-def is_view(tokenizer: Any) -> bool: ...
-def session(tokenizer: Any, needed: bool = False) -> Any: ...
-def view(tokenizer: Any) -> Any: ...
-def enter_view(tokenizer: Any) -> Any: ...
+def is_in_call(tokenizer: Any) -> bool: ...
+def isolation(tokenizer: Any) -> Any: ...
 def plan(tokenizer: Any) -> Plan: ...
-def common_state(tokenizer: Any) -> Plan: ...
+def common_plan(tokenizer: Any) -> Plan: ...
+def capture_common(tokenizer: Any) -> tuple[Plan, dict[str, Any], bool]: ...
 def capture(tokenizer: Any) -> tuple[Plan, dict[str, Any]]: ...
 
 # Calls.
@@ -98,9 +97,15 @@ def encode_ranked(engine: Engine, counts: Counts, text: str, with_specials: bool
 def may_have_run(text: str, longest: int) -> bool: ...
 
 @final
+class Attribute:
+    def __new__(cls, name: str) -> Self: ...
+
+@final
 class Bindings:
     def __new__(cls, classes: Sequence[type], in_classes: Sequence[Any], elsewhere: Sequence[Any]) -> Self: ...
     def hold(self) -> bool: ...
+    @staticmethod
+    def revoke_all() -> None: ...
 
 @final
 class ChatTemplate:
@@ -197,10 +202,9 @@ class Plan:
 class Route:
     CALL: ClassVar[Route]
     CHAT: ClassVar[Route]
-    LOOK_UP: ClassVar[Route]
     WRITE: ClassVar[Route]
     ASSIGNMENT: ClassVar[Route]
-    SESSION: ClassVar[Route]
+    METHOD: ClassVar[Route]
 
 @final
 class RowReader:

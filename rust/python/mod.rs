@@ -36,10 +36,10 @@ mod _native {
         calls::{encode_column, native_methods},
         convert::rows::{RowReader, Rows},
         counts::Counts,
+        dispatch::attribute::Attribute,
         dispatch::bindings::Bindings,
-        dispatch::handle::{
-            Handle, capture, common_state, enter_view, is_inside, is_view, is_writing, plan, session, view, write,
-        },
+        dispatch::handle::{Handle, capture_common, common_plan, is_inside, is_writing, write},
+        dispatch::isolation::{capture, is_in_call, isolation, plan},
         dispatch::lock::{locked, write_lock},
         dispatch::method::{Dispatcher, Route, defer_counting},
         dispatch::shim::connect,

@@ -72,9 +72,8 @@ def decode_by_steps(tok):
 
 
 def fan_out(tok):
-    tok.suffix = " LOG"
     with ThreadPoolExecutor(2) as pool:
-        return tok._tokenizer.get_vocab_size(), list(pool.map(lambda text: tok.ids(text + tok.suffix), "ab"))
+        return tok._tokenizer.get_vocab_size(), list(pool.map(lambda text: tok.ids(text + " LOG"), "ab"))
 
 
 def put_back(tok):

@@ -230,7 +230,7 @@ for turn in range(500):
     except KeyboardInterrupt:
         signal.setitimer(signal.ITIMER_REAL, 0)
     seen = elsewhere.submit(lambda: (setattr(tok, "padding_side", "left"), tok.encode(word + "!" + word))[1]).result(30)
-    backend = tokpool._native.published(tok).shared.backend
+    backend = tokpool._native.plan(tok).shared.backend
     assert seen == tok.encode(word + "!" + word) == backend.encode(word + "!" + word).ids
 print("done")
 """

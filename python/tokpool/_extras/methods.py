@@ -16,9 +16,9 @@ class Extras:
     __slots__ = ()
 
     def refresh(self: Any) -> None:
-        """Read all of the backend again, for the few edits that tokpool cannot notice."""
-        if _native.enter_view(self) is None:
-            _native.write(self, _native.plan(self).shared.refresh)
+        """Read all of the backend and of the code again, for the few edits that tokpool cannot notice."""
+        _native.Bindings.revoke_all()
+        _native.write(self, _native.plan(self).shared.refresh)
 
     def decode_stream(
         self: Any,

@@ -1,4 +1,4 @@
-"""Holds the code that each native method stands in for against the record of what was compared with it.
+"""Holds the code that each native method replaces against the record of what was compared with it.
 
 That code is whatever transformers' own method reaches, so a new helper or keyword shows without being listed here.
 `tools/qualify.py` writes the record.
@@ -19,7 +19,7 @@ RECORD: dict[str, Any] = json.loads(importlib.resources.files(__package__).joinp
 
 
 class Replacement(NamedTuple):
-    """What a native method stands in for."""
+    """What a native method replaces."""
 
     # The differential tests that vouch for it.
     group: str
@@ -40,7 +40,7 @@ def _replacement(method: str) -> Replacement:
 
 NATIVE = {method: _replacement(method) for method in _native.native_methods()}
 _LEFT_BY_CHATS = ("get_chat_template", "_compile_jinja_template", "get_json_schema", "convert_to_tensors")
-# What the Python package stands in for.
+# What the Python package replaces.
 IN_PYTHON = {
     # Only its look at the ids, for where `_decode` is not known.
     "unbatching": Replacement("unbatching", ("decode",), ("_decode",)),
@@ -58,19 +58,14 @@ class UnknownCode(NamedTuple):
 class CodeCheck:
     """Why each of these native methods may not run on such a tokenizer, until its `bindings` cease to hold."""
 
-    def __init__(self, replacements: Mapping[str, Replacement], cls: type, own: frozenset[str]) -> None:
-        graph = Graph(cls, own)
-        self.cls, self.own = cls, own
+    def __init__(self, replacements: Mapping[str, Replacement], graph: Graph) -> None:
+        self.cls, self.own = graph.cls, graph.own
         found = {
             method: first_unknown(each.group, graph, roots(each), each.leaves) for method, each in replacements.items()
         }
         self.unknown = {method: why for method, why in found.items() if why}
         self.reasons = {method: why.reason for method, why in self.unknown.items()}
         self.bindings = graph.bindings()
-        members = (member for base in cls.__mro__ for member in vars(base).copy().items())
-        descriptors = {name for name, value in members if hasattr(type(value), "__set__")}
-        # Assigning one of these is more than one store. A state keeps a copy of the length.
-        self.written_whole = frozenset({*descriptors, "model_max_length"})
         self._in_python: CodeCheck | None = None
 
     def describes(self, cls: type, attributes: Iterable[str]) -> bool:
@@ -80,7 +75,7 @@ class CodeCheck:
         """It is taken when it is first needed, which in many programs is never."""
         code_check = self._in_python
         if code_check is None or not code_check.bindings.hold():
-            code_check = self._in_python = CodeCheck(IN_PYTHON, self.cls, self.own)
+            code_check = self._in_python = CodeCheck(IN_PYTHON, Graph(self.cls, self.own))
         return code_check
 
 

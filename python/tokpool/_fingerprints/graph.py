@@ -43,7 +43,7 @@ class Graph:
     """As seen from a tokenizer of class `cls` that has `own` in its `__dict__`."""
 
     def __init__(self, cls: type, own: Collection[str]) -> None:
-        self._cls, self._own = cls, own
+        self.cls, self.own = cls, own
         self._found: dict[Name, Found] = {}
         # What each class and module held under the names that were looked for, with `_Absent` for nothing.
         self._seen: dict[Any, dict[str, Any]] = {}
@@ -72,11 +72,11 @@ class Graph:
         """Whether the tokenizer's attribute is not the one that transformers' base classes were written with."""
         value = unwrapped(next(self.definitions(name), _Absent))
         module = getattr(value, "__globals__", {}).get("__name__", "")
-        return name.attribute in self._own or not (value is _Absent or module.startswith("transformers.tokenization_"))
+        return name.attribute in self.own or not (value is _Absent or module.startswith("transformers.tokenization_"))
 
     def definitions(self, name: Name) -> Iterator[Any]:
-        """In the order of inheritance, without tokpool's own stand-ins."""
-        owner = name.owner or self._cls
+        """In the order of inheritance, without tokpool's own wrappers."""
+        owner = name.owner or self.cls
         if isinstance(owner, type):
             self._classes[owner] = None
         for base in getattr(owner, "__mro__", [owner]):
@@ -92,7 +92,7 @@ class Graph:
         definitions = self.definitions(name)
         value = next(definitions, _Absent)
         if name.owner is None:
-            in_instance = name.attribute in self._own and not hasattr(type(value), "__set__")
+            in_instance = name.attribute in self.own and not hasattr(type(value), "__set__")
             if in_instance or (value is not _Absent and not hasattr(type(value), "__get__")):
                 return Found("data", [])
             if value is _Absent:

@@ -25,7 +25,7 @@ _RESERVED = frozenset({"messages", "conversations", "compiled_template", "self"}
 
 
 def natively(tokenizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
-    """The result, or None if transformers' own method must run. It needs no view, which costs as much as a chat."""
+    """The result, or None if transformers' own method must run."""
     plan = _native.plan(tokenizer)
     before = tokenizer.chat_template
     count = functools.partial(plan.shared.counts.count_slow_call, "apply_chat_template")
@@ -35,13 +35,16 @@ def natively(tokenizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | Non
         count(str(declined))
         return None
     # The template, the special tokens and the vocabulary are read one after the other, and must be of one moment.
-    return result if tokenizer.chat_template is before and _native.plan(tokenizer) is plan else None
+    is_of_one_moment = _native.is_inside(tokenizer) or (
+        tokenizer.chat_template is before and _native.plan(tokenizer) is plan
+    )
+    return result if is_of_one_moment else None
 
 
 def choosing_template(get_chat_template: Callable[..., Any], tokenizer: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Where transformers' own method asks for the template, it gets one that is rendered natively."""
     source = get_chat_template(*args, **kwargs)
-    return hook.marked(source) if _native.is_view(tokenizer) else source
+    return hook.marked(source) if _native.is_in_call(tokenizer) else source
 
 
 def known(

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import operator
 import pickle
 from collections.abc import Mapping
@@ -66,8 +67,26 @@ def _forwarding(original: Any) -> Any:
     return type(original)(original.__name__, (original,), namespace)
 
 
-def deep_or_same(value: Any, memo: dict[int, Any]) -> Any:
-    try:
-        return copy.deepcopy(value, memo)
-    except (TypeError, pickle.PicklingError):  # a lock or a module, which both tokenizers can use
-        return value
+def deep_copies(attributes: Mapping[str, Any], memo: dict[int, Any]) -> dict[str, Any]:
+    """An attribute that cannot be copied, such as one with a lock or a module in it, is shared."""
+    copies = {}
+    for name, value in attributes.items():
+        known = len(memo)
+        try:
+            copies[name] = memo.setdefault(id(value), value.copy()) if _is_flat(value) else copy.deepcopy(value, memo)
+        except (TypeError, pickle.PicklingError):
+            copies[name] = value
+            # What was half built would pass for a copy.
+            while len(memo) > known:
+                memo.popitem()
+    return copies
+
+
+def _is_flat(value: Any) -> bool:
+    """Whether it is a table such as a vocabulary, for which `deepcopy` takes as long as loading does."""
+    if type(value) not in (dict, list):
+        return False
+    items = [*value, *value.values()] if type(value) is dict else value
+    if set(map(type, items)) == {tuple}:
+        items = itertools.chain.from_iterable(items)
+    return set(map(type, items)) <= {str, bytes, int, float}

@@ -1,19 +1,20 @@
 """Moves state into a tokpool tokenizer: from a plain one, from another one, or from a pickle."""
 
 import pickle
+import sys
 from typing import Any
 
 from tokpool import _native
 from tokpool._shim import derived
-from tokpool._shim.classes import deep_or_same, forward, plain_with
+from tokpool._shim.classes import deep_copies, forward, plain_with
 from tokpool._state import snapshot as snapshots
 from tokpool._state.added import Added
+from tokpool._state.attributes import attributes_of
 from tokpool._state.package import Tokenizer
-from tokpool._state.parts import apply_settings, build_backend, build_model, read_settings
+from tokpool._state.parts import build_backend, build_model, put, read_options
 from tokpool._state.plan import attach
-from tokpool._state.shared import SharedBackend, attributes_of
+from tokpool._state.shared import SharedBackend
 from tokpool._state.snapshot import Snapshot
-from tokpool._state.twin import patches_of
 
 # Every release reads all earlier formats. tests/data holds a pickle of each.
 PICKLE_FORMAT = 2
@@ -37,20 +38,23 @@ def _attached(tokenizer: Any, shared: SharedBackend) -> Any:
 
 def deep_copy_of_plain(tokenizer: Any, plain: Any) -> Any:
     backend = vars(plain)["_tokenizer"]
-    return _fill(tokenizer, backend, snapshots.read(backend), vars(plain).copy(), {id(plain): tokenizer}, set())
+    snapshot = snapshots.read(backend)
+    if patched := snapshot.patched_methods():
+        raise TypeError(f"the backend's {patched[0]} is patched, which a copy cannot take along; patch it after wrap")
+    return _fill(tokenizer, snapshot, vars(plain).copy(), {id(plain): tokenizer}, set())
 
 
 def deep_copy(tokenizer: Any, source: Any, memo: dict[int, Any]) -> Any:
     plan, attributes = _native.capture(source)
     memo[id(source)] = tokenizer
-    return _fill(tokenizer, plan.shared.backend, plan.snapshot, attributes, memo, plan.shared.warned)
+    return _fill(tokenizer, plan.snapshot, attributes, memo, plan.shared.warned)
 
 
 def shallow_copy(tokenizer: Any, source: Any) -> Any:
     """As in transformers, the two share their backend, and so their added tokens."""
-    if session := _native.session(source):
-        session.publish()
-    attributes_of(tokenizer).update(attributes_of(source))
+    if isolation := _native.isolation(source):
+        isolation.pass_on_backend()
+    attributes_of(tokenizer).update(isolation.attributes.values if isolation else attributes_of(source))
     return _attached(tokenizer, _native.plan(source).shared)
 
 
@@ -58,38 +62,26 @@ def plain_copy(source: Any) -> Any:
     """An instance of the model's own class, for that class's own code to store."""
     plan, attributes = _native.capture(source)
     snapshot = plan.snapshot
-    model = snapshot.model.handle if snapshot.model_fault else build_model(*snapshot.model_state())
-    backend = _rebuilt(source._tokpool_original, attributes, plan.shared.backend, snapshot, model)
+    backend = snapshot.build(snapshot.model.handle if snapshot.model_fault else build_model(*snapshot.model_state()))
+    _install(source._tokpool_original, attributes, backend)
     return plain_with(source._tokpool_original, derived.expanded(attributes) | {"_tokenizer": backend})
 
 
 def _fill(
-    tokenizer: Any,
-    backend: Tokenizer,
-    snapshot: Snapshot,
-    attributes: dict[str, Any],
-    memo: dict[int, Any],
-    warned: set[str],
+    tokenizer: Any, snapshot: Snapshot, attributes: dict[str, Any], memo: dict[int, Any], warned: set[str]
 ) -> Any:
-    del attributes["_tokenizer"]
-    for name, value in attributes.items():
-        attributes_of(tokenizer)[name] = (
-            value if name in (*derived.VOCABULARY, derived.KEY) else deep_or_same(value, memo)
-        )
-    own = _rebuilt(tokenizer._tokpool_original, attributes, backend, snapshot, snapshot.model.handle)
-    shared = SharedBackend(own, snapshot.of_copy(own), borrowed=True)
+    backend = memo[id(attributes.pop("_tokenizer"))] = snapshot.build(snapshot.model.handle)
+    _install(tokenizer._tokpool_original, attributes, backend)
+    shared = SharedBackend(
+        backend, snapshot.of_copy(backend)._replace(options=read_options(backend), borrows_model=True)
+    )
     shared.warned |= warned
+    derived.shrink(attributes, snapshot.engine)
+    references = sys.getrefcount(backend)
+    attributes_of(tokenizer).update(deep_copies(attributes, memo))
+    if sys.getrefcount(backend) > references:  # an attribute holds it
+        shared.hand_out()
     return _attached(tokenizer, shared)
-
-
-def _rebuilt(
-    original: type, attributes: dict[str, Any], backend: Tokenizer, snapshot: Snapshot, model: Any
-) -> Tokenizer:
-    own = build_backend(model, snapshot.parts, snapshot.added.values())
-    vars(own).update(patches_of(backend))
-    _install(original, attributes, own)
-    apply_settings(own, read_settings(backend))
-    return own
 
 
 def _install(original: type, attributes: dict[str, Any], backend: Tokenizer) -> None:
@@ -103,7 +95,7 @@ def _install(original: type, attributes: dict[str, Any], backend: Tokenizer) -> 
 
 def get_state(tokenizer: Any) -> dict[str, Any]:
     plan, attributes = _native.capture(tokenizer)
-    shared, snapshot = plan.shared, plan.snapshot
+    snapshot = plan.snapshot
     original, parts = tokenizer._tokpool_original, dict(snapshot.parts)
     for name, part in parts.items():
         if not isinstance(part, bytes):
@@ -123,7 +115,7 @@ def get_state(tokenizer: Any) -> dict[str, Any]:
         "derived": forms,
         "parts": parts,
         "added": [tuple(token) for token in sorted(snapshot.added.values())],
-        "settings": read_settings(shared.backend),
+        "settings": {name: snapshot.options[name] for name in ("truncation", "padding") if snapshot.options[name]},
     }
 
 
@@ -140,7 +132,8 @@ def set_state(tokenizer: Any, state: dict[str, Any]) -> None:
     if hasattr(tokenizer._tokpool_original, "__setstate__"):
         plain.__setstate__(attributes)
     _install(tokenizer._tokpool_original, vars(plain), backend)
-    apply_settings(backend, state.get("settings", {}))
+    for name, value in state.get("settings", {}).items():
+        put(backend, name, value)
     adopt(tokenizer, plain)
     if forms := state.get("derived"):
         engine = _native.plan(tokenizer).engine

@@ -4,10 +4,10 @@ They take several times the engine's memory, and seconds of each pickle that `da
 """
 
 import json
-from collections.abc import Callable
 from typing import Any
 
 from tokpool._native import Engine
+from tokpool._shim.classes import deep_copies
 from tokpool._stored import stored
 
 # In a tokenizer's `__dict__`, a dict of `Derived` by the name of the attribute.
@@ -32,6 +32,11 @@ class Derived:
     def form_in(self, engine: Engine) -> str | None:
         """Whoever has read the value may have changed it, and the model may be another by now."""
         return self.form if not self._made and self.engine.shares_model(engine) else _form(self.value(), engine)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Derived":
+        new = Derived(self.engine, self.form)
+        new._made = deep_copies(self._made, memo)
+        return new
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For code that pickles a tokenizer's `__dict__`, as `datasets` does for its fingerprint."""
@@ -84,9 +89,3 @@ def to_store(attributes: dict[str, Any], engine: Engine) -> tuple[dict[str, Any]
         elif name not in kept:
             kept[name] = derived.value()
     return kept, forms
-
-
-def get_attribute(inherited: Callable[[str], Any], view: Any, /, key: str) -> Any:
-    """Around `__getattr__`."""
-    derived = vars(view).get(KEY, {}) if key in VOCABULARY else {}
-    return derived[key].value() if key in derived else inherited(key)

@@ -1,9 +1,7 @@
 """Where each method of a tokenizer class runs when native code does not serve it.
 
-- A *call* of transformers', or an override of one, runs on a view: a shallow copy with a private backend, which is
-  thrown away afterwards (`_view.py`). So does a *look-up*.
-- A *write* runs on the tokenizer itself, under the lock.
-- Any other method runs on the tokenizer itself, in a session (`_session.py`).
+A *write* of transformers' runs under the lock. All else runs in isolation (`_isolation`), where a *call* differs from
+other methods in one thing: what transformers' own code writes ends with it.
 """
 
 import contextlib
@@ -14,23 +12,26 @@ from typing import Any
 
 from transformers import BatchEncoding
 
-from tokpool._native import Dispatcher, Route, defer_counting, plan
+from tokpool import _native
+from tokpool._native import Attribute, Dispatcher, Route, defer_counting, plan
 from tokpool._shim import derived
 from tokpool._shim.chat import choosing_template
 from tokpool._shim.classes import OnInstances
+from tokpool._state.attributes import attributes_of
+from tokpool._state.plan import ASSIGNMENTS, WRITES, is_users
 
 _TABLE = (
     (Route.CALL, "__call__ encode _encode_plus tokenize _encode_without_added_tokens pad"),
     (Route.CALL, "decode batch_decode _decode encode_message_with_chat_template"),
     (Route.CHAT, "apply_chat_template"),
     (Route.CALL, "save_pretrained _save_pretrained train_new_from_iterator"),
-    (Route.LOOK_UP, "__getattr__ __len__ __repr__ get_vocab get_added_vocab get_special_tokens_mask"),
-    (Route.LOOK_UP, "convert_tokens_to_ids convert_ids_to_tokens convert_tokens_to_string num_special_tokens_to_add"),
-    (Route.LOOK_UP, "_convert_token_to_id_with_added_voc _convert_id_to_token"),
-    (Route.LOOK_UP, "vocab vocab_size all_special_tokens all_special_ids special_tokens_map"),
-    (Route.LOOK_UP, "added_tokens_decoder _added_tokens_decoder added_tokens_encoder _added_tokens_encoder"),
-    (Route.WRITE, "add_tokens add_special_tokens _add_tokens __delattr__"),
-    (Route.ASSIGNMENT, "__setattr__"),
+    (Route.CALL, "__getattr__ __len__ __repr__ get_vocab get_added_vocab get_special_tokens_mask"),
+    (Route.CALL, "convert_tokens_to_ids convert_ids_to_tokens convert_tokens_to_string num_special_tokens_to_add"),
+    (Route.CALL, "_convert_token_to_id_with_added_voc _convert_id_to_token"),
+    (Route.CALL, "vocab vocab_size all_special_tokens all_special_ids special_tokens_map"),
+    (Route.CALL, "added_tokens_decoder _added_tokens_decoder added_tokens_encoder _added_tokens_encoder"),
+    (Route.WRITE, " ".join(WRITES)),
+    (Route.ASSIGNMENT, " ".join(ASSIGNMENTS)),
 )
 _ROUTES = {name: route for route, names in _TABLE for name in names.split()}
 # Python gives these a meaning by whether a class defines them, or calls them on half an object.
@@ -40,11 +41,12 @@ _LEFT_ALONE = ("__eq__", "__hash__", "__bool__", "__del__", "__getattribute__")
 def wrappers(original: type, taken: type) -> Iterator[tuple[str, Dispatcher, Any]]:
     """The attributes that a subclass of `original` needs, but for those that `taken` defines, and what serves each."""
     for name in sorted(set(dir(original)) - {*vars(taken), *_LEFT_ALONE}):
-        member = next(vars(base)[name] for base in original.__mro__ if name in vars(base))
+        owner = next(base for base in original.__mro__ if name in vars(base))
+        member = vars(owner)[name]
         is_property = isinstance(member, property)
-        if not ((name in _ROUTES and member.fset is None) if is_property else _is_method(name, member)):
+        if not ((name in _ROUTES or is_users(owner)) if is_property else _is_method(name, member)):
             continue
-        dispatcher = Dispatcher(name, _ROUTES.get(name, Route.SESSION), is_property, _AROUND.get(name))
+        dispatcher = Dispatcher(name, _ROUTES.get(name, Route.METHOD), is_property, _AROUND.get(name))
         if is_property:
             yield name, dispatcher, _property(dispatcher, member)
         elif _ROUTES.get(name) == Route.CHAT:
@@ -52,6 +54,12 @@ def wrappers(original: type, taken: type) -> Iterator[tuple[str, Dispatcher, Any
             yield name, dispatcher, OnInstances(_function(dispatcher, member))
         else:
             yield name, dispatcher, _function(dispatcher, member)
+
+
+def calls_of(original: type) -> frozenset[str]:
+    """The qualified names that the functions of its calls can have."""
+    calls = [name for name, route in _ROUTES.items() if route in (Route.CALL, Route.CHAT)]
+    return frozenset(f"{base.__qualname__}.{name}" for base in original.__mro__ for name in calls)
 
 
 def _is_method(name: str, member: Any) -> bool:
@@ -81,7 +89,7 @@ def _property(dispatcher: Dispatcher, inherited: property) -> property:
     def wrapper(self: Any) -> Any:
         return get(self)
 
-    return property(_shared_by_threads(wrapper), doc=inherited.__doc__)
+    return property(_shared_by_threads(wrapper), inherited.fset, inherited.fdel, inherited.__doc__)
 
 
 def _shared_by_threads(wrapper: Any) -> Any:
@@ -99,14 +107,35 @@ def in_own_module(cls: Any) -> type:
     return subclass
 
 
-def _saving(save: Callable[..., Any], view: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _saving(save: Callable[..., Any], tokenizer: Any, /, *args: Any, **kwargs: Any) -> Any:
     """transformers follows a class's `__module__` to find the remote code that it saves."""
-    if "_tokpool_original" in vars(type(view)):
-        view.__class__ = in_own_module(type(view))
-    return save(*args, **kwargs)
+    cls = type(tokenizer)
+    if tokenizer._auto_class is None or "_tokpool_original" not in vars(cls):
+        return save(*args, **kwargs)
+
+    def save_as_the_models_own() -> Any:
+        try:
+            tokenizer.__class__ = in_own_module(cls)
+            return save(*args, **kwargs)
+        finally:
+            tokenizer.__class__ = cls
+
+    return _native.locked(_native.write_lock(), save_as_the_models_own)
 
 
-def _accepting_empty_batch(encode_plus: Callable[..., Any], _view: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _finding_attribute(inherited: Callable[[str], Any], tokenizer: Any, /, key: str) -> Any:
+    """A method's new attribute may have no descriptor yet. transformers takes one that has no value for the value."""
+    attributes = _native.capture(tokenizer)[1] if "_tokenizer" in attributes_of(tokenizer) else {}
+    if key in attributes:
+        return attributes[key]
+    if key in attributes.get(derived.KEY, ()):
+        return attributes[derived.KEY][key].value()
+    if type(found := inherited(key)) is Attribute:
+        raise AttributeError(f"{type(tokenizer).__name__} has no attribute {key}")
+    return found
+
+
+def _accepting_empty_batch(encode_plus: Callable[..., Any], _tokenizer: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
         return encode_plus(*args, **kwargs)
     except IndexError:
@@ -119,17 +148,21 @@ def _accepting_empty_batch(encode_plus: Callable[..., Any], _view: Any, /, *args
         return BatchEncoding({key: [] for key in encode_plus(**sample)}, [], kwargs.get("return_tensors"))
 
 
-def _decoding_a_plain_list(decode: Callable[..., Any], view: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _decoding_a_plain_list(decode: Callable[..., Any], tokenizer: Any, /, *args: Any, **kwargs: Any) -> Any:
     """transformers looks at each id to see whether they are a batch, which takes longer than decoding them."""
     is_long = len(args) == 1 and type(args[0]) is list and len(args[0]) > 16 and "token_ids" not in kwargs
-    if is_long and set(map(type, args[0])) == {int} and "unbatching" not in plan(view).code_check.in_python().reasons:
-        return view._decode(token_ids=args[0].copy(), **{"skip_special_tokens": False} | kwargs)
+    if (
+        is_long
+        and set(map(type, args[0])) == {int}
+        and "unbatching" not in plan(tokenizer).code_check.in_python().reasons
+    ):
+        return tokenizer._decode(token_ids=args[0].copy(), **{"skip_special_tokens": False} | kwargs)
     return decode(*args, **kwargs)
 
 
 _AROUND = {
     "decode": _decoding_a_plain_list,
-    "__getattr__": derived.get_attribute,
+    "__getattr__": _finding_attribute,
     "get_chat_template": choosing_template,
     "save_pretrained": _saving,
     "_encode_plus": _accepting_empty_batch,

@@ -11,13 +11,17 @@ from transformers import BatchEncoding, PreTrainedTokenizerFast
 
 from tokpool import _native
 from tokpool._extras.methods import Extras
-from tokpool._isolation.session import Session
+from tokpool._isolation.attributes import apply
+from tokpool._isolation.calls import users_frame
+from tokpool._isolation.isolation import Isolation
 from tokpool._shim import chat, copying, encodings, interface, routes
+from tokpool._shim.call_backend import call_backend
 from tokpool._shim.classes import overrides
-from tokpool._shim.view import CallBackend
 from tokpool._state import plan as plans
+from tokpool._state.attributes import DICT, attributes_of
 from tokpool._state.package import Tokenizer
-from tokpool._state.shared import DICT, SharedBackend, attributes_of
+from tokpool._state.parts import ABSENT
+from tokpool._state.shared import SharedBackend
 from tokpool._stored import CLASSES, stored
 
 _set = object.__setattr__
@@ -25,10 +29,10 @@ _CLASS = vars(object)["__class__"]
 
 
 class Pooled(_native.Handle):
-    """The part that is the same for every class. An instance is a tokenizer, or a view of one."""
+    """The part that is the same for every class."""
 
-    # Slots keep these out of `__dict__`, which datasets fingerprints. The prefix keeps them from a subclass's names.
-    __slots__ = ("_tokpool_call_backend", "_tokpool_shared")
+    # A slot keeps it out of `__dict__`, which datasets fingerprints. The prefix keeps it from a subclass's names.
+    __slots__ = ("_tokpool_shared",)
     _tokpool_original: ClassVar[Any]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -57,27 +61,29 @@ class Pooled(_native.Handle):
     def __dict__(self) -> dict[str, Any]:
         """It holds the backend, so this hands that out."""
         attributes = attributes_of(self)  # counted as held before the version moves
-        if not _native.is_view(self) and not _native.is_writing(self) and (shared := plans.shared_of(self)):
-            if session := _native.session(self):
-                session.publish()
+        isolation: Isolation | None = _native.isolation(self)
+        if isolation is not None:
+            attributes = isolation.attributes.values
+            if users_frame(self) is None:
+                return attributes
+            isolation.may_hold_backend = True
+        if not _native.is_writing(self) and (shared := plans.shared_of(self)):
             shared.hand_out()
         return attributes
 
     @__dict__.setter
     def __dict__(self, attributes: dict[str, Any]) -> None:
-        if _native.is_view(self):
-            DICT.__set__(self, attributes)
+        if isolation := _native.isolation(self):
+            apply(isolation.attributes.values, dict.fromkeys(isolation.attributes.values, ABSENT) | attributes)
         else:
             _native.write(self, DICT.__set__, self, attributes)
 
     @property
     def _tokenizer(self) -> Any:
-        if (view := _native.enter_view(self)) is not None:
-            return _call_backend(view)
+        if isolation := _native.isolation(self):
+            return isolation.expose() if users_frame(self) else call_backend(isolation)
         if "_tokenizer" not in attributes_of(self):
             return None
-        if session := _native.session(self, needed=True):
-            return session.backend()
         shared = plans.shared_of(self)
         if shared is None or shared.backend is not attributes_of(self)["_tokenizer"]:
             shared = _native.plan(self).shared
@@ -85,9 +91,9 @@ class Pooled(_native.Handle):
 
     @_tokenizer.setter
     def _tokenizer(self, backend: Tokenizer) -> None:
-        if (view := _native.enter_view(self)) is not None:
-            _set(view, "_tokpool_call_backend", backend)
-        elif not ((session := _native.session(self)) and session.lends(backend)):
+        if isolation := _native.isolation(self):
+            isolation.store("_tokenizer", isolation.common_plan.shared.other(backend).backend)
+        else:
             _native.write(self, plans.attach, self, SharedBackend.of(backend))
 
     def __copy__(self) -> Any:
@@ -112,15 +118,6 @@ class Pooled(_native.Handle):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         copying.set_state(self, state)
-
-
-def _call_backend(view: Pooled) -> Any:
-    try:
-        return object.__getattribute__(view, "_tokpool_call_backend")
-    except AttributeError:
-        plan = _native.plan(view)
-        _set(view, "_tokpool_call_backend", backend := CallBackend(plan.shared, plan.snapshot))
-        return backend
 
 
 def _pickles_itself(cls: type[Pooled]) -> bool:
@@ -177,6 +174,7 @@ def pooled_class(original: type) -> type[Pooled]:
         namespace |= {"_tokpool_original": original, "__module__": CLASSES, "__qualname__": key}
         namespace["_tokpool_dispatchers"] = {name: dispatcher for name, dispatcher, _ in wrappers}
         namespace["__doc__"], namespace["__dict__"] = original.__doc__, vars(Pooled)["__dict__"]
+        namespace["_tokpool_calls"] = routes.calls_of(original)
         namespace["__init__"] = _constructor(original)
         cls = type(original)(original.__name__, (Pooled, interface.Tokenizer, original, Extras), namespace)
         for _, dispatcher, _ in wrappers:
@@ -194,18 +192,18 @@ def pooled_class(original: type) -> type[Pooled]:
 _native.connect(
     {
         "get_attributes": DICT.__get__,
-        "set_attributes": DICT.__set__,
         "read_plan": plans.read_plan,
         "compare": plans.compare,
         "added_tokens_of": SharedBackend.added_tokens_of,
         "apply_chat_template": chat.natively,
         "reduce_dispatcher": lambda cls, name: (dispatcher_of, (cls._tokpool_original, name)),
-        "session": Session,
-        "assign": Session.assign,
-        "overlay": Session.overlay,
-        "publish": Session.publish,
-        "catch_up": Session.catch_up,
-        "finish": Session.finish,
+        "isolation": Isolation,
+        "assign": Isolation.assign,
+        "store": Isolation.store,
+        "private_plan": Isolation.plan,
+        "begin_call": Isolation.begin_call,
+        "end_call": Isolation.end_call,
+        "finish": Isolation.finish,
         "batch_encoding": BatchEncoding,
         "encodings": encodings.Encodings,
         "to_tensors": encodings.to_tensors,

@@ -1,4 +1,4 @@
-"""A backend's model, parts and settings as plain values, and a backend built from those."""
+"""A backend's model, parts and options as plain values, and a backend built from those."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -7,8 +7,13 @@ from typing import Any
 from tokpool._state import sharing
 from tokpool._state.added import Added, add_with_ids
 from tokpool._state.package import Tokenizer, models
+from tokpool._state.reporter import Reporter
 
 PARTS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
+# What transformers writes for each call. tokpool's calls neither read nor leave any on the common backend.
+OPTIONS = ("truncation", "padding", "encode_special_tokens")
+# The value of a key that has none.
+ABSENT: Any = object()
 EMPTY_MODEL = b'{"type":"WordLevel","vocab":{},"unk_token":""}'
 
 # A part's JSON, or the object itself if it is written in Python.
@@ -62,14 +67,30 @@ def build_backend(model: Any, parts: Mapping[str, Part], added: Iterable[Added])
     return backend
 
 
-def read_settings(backend: Tokenizer) -> dict[str, Any]:
-    """The truncation and padding on a real backend, from its file or its user. Calls leave none there."""
-    return {name: given for name in ("truncation", "padding") if (given := getattr(backend, name))}
+def read_options(backend: Tokenizer) -> dict[str, Any]:
+    """With all that others have put on the instance."""
+    patches = {name: value for name, value in vars(backend).copy().items() if type(value) is not Reporter}
+    return {name: getattr(backend, name) for name in OPTIONS} | patches
 
 
-def apply_settings(backend: Tokenizer, settings: Mapping[str, Any]) -> None:
-    for name in ("truncation", "padding"):
-        if name in settings:
-            getattr(backend, f"enable_{name}")(**settings[name])
-        else:
-            getattr(backend, f"no_{name}")()
+def get(backend: Tokenizer, key: str) -> Any:
+    if key in PARTS:
+        return read_part(getattr(backend, key))
+    return getattr(backend, key) if key in (*OPTIONS, "model") else vars(backend).get(key, ABSENT)
+
+
+def put(backend: Tokenizer, key: str, value: Any) -> None:
+    if key in ("truncation", "padding"):
+        getattr(backend, f"enable_{key}" if value else f"no_{key}")(**value or {})
+    elif value is ABSENT:
+        vars(backend).pop(key, None)
+    else:
+        setattr(backend, key, build_part(key, value) if key in PARTS else value)
+
+
+def difference(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
+    """What to `put`."""
+    after = dict.fromkeys(before, ABSENT) | dict(after)
+    return {
+        key: value for key, value in after.items() if value is not (old := before.get(key, ABSENT)) and value != old
+    }

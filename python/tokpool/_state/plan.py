@@ -1,15 +1,52 @@
-"""Turns a tokenizer's backend and class into the state that calls read. `_state.py` says when that is done again."""
+"""Turns a tokenizer's backend and class into the plan that calls follow. `shared.py` says when that is done again."""
 
+import types
 from typing import Any
 
 from tokpool._fingerprints.check import NATIVE, CodeCheck, watched
-from tokpool._native import Plan
-from tokpool._state.shared import SharedBackend, attributes_of, warn_once
+from tokpool._fingerprints.graph import Graph, Name
+from tokpool._native import Attribute, Plan
+from tokpool._state.attributes import attributes_of, declare
+from tokpool._state.package import Tokenizer
+from tokpool._state.shared import SharedBackend, warn_once
 from tokpool._state.snapshot import Snapshot
+
+WRITES = ("add_tokens", "add_special_tokens", "_add_tokens")
+ASSIGNMENTS = ("__setattr__", "__delattr__")
+_BACKEND_METHODS = [
+    name for name, value in vars(Tokenizer).items() if callable(value) and not name.startswith(("_", "from_"))
+]
+
+
+class ClassCheck(CodeCheck):
+    """Of the native methods, with all else that native code needs to know about a tokenizer's class."""
+
+    def __init__(self, cls: type, own: frozenset[str]) -> None:
+        graph = Graph(cls, own)
+        backend_methods = [next(graph.definitions(Name(Tokenizer, name)), None) for name in _BACKEND_METHODS]
+        self.patches_backend = any(type(method) is not types.MethodDescriptorType for method in backend_methods)
+        super().__init__(NATIVE, graph)
+
+        users = [base for base in cls.__mro__ if is_users(base)]
+        # Assigning one of these is more than one store. A state keeps a copy of the length.
+        self.written_whole = frozenset({"model_max_length"}.union(*map(_setters, cls.__mro__)))
+        # Users' code may wait for other threads, so it does not run under the lock.
+        has_own_write = any(name in vars(base) for base in users for name in (*WRITES, *ASSIGNMENTS))
+        own_setters = {name for base in users for name in _setters(base) if not name.startswith("__")}
+        self.written_by_users = frozenset(own_setters.union(WRITES + ASSIGNMENTS if has_own_write else ()))
+
+
+def is_users(cls: type) -> bool:
+    return cls is not object and cls.__module__.partition(".")[0] not in ("transformers", "tokpool")
+
+
+def _setters(cls: type) -> set[str]:
+    members = vars(cls).copy().items()
+    return {name for name, value in members if hasattr(type(value), "__set__") and type(value) is not Attribute}
 
 
 def shared_of(tokenizer: Any) -> SharedBackend | None:
-    """None before the tokenizer has a backend. Not for a view."""
+    """None before the tokenizer has a backend."""
     shared: SharedBackend | None = object.__getattribute__(tokenizer, "_tokpool_shared")
     return shared
 
@@ -25,27 +62,31 @@ def attach(tokenizer: Any, shared: SharedBackend) -> None:
     shared.version.advance()
 
 
-def read_plan(tokenizer: Any, earlier: Plan | None) -> Plan | None:
+def read_plan(tokenizer: Any, earlier: Plan | None, has_written: bool) -> Plan | None:
     attributes, shared = attributes_of(tokenizer), shared_of(tokenizer)
     if "_tokenizer" not in attributes:
         return None
     if shared is None or attributes["_tokenizer"] is not shared.backend:
         attach(tokenizer, shared := SharedBackend.of(attributes["_tokenizer"]))
-    snapshot = shared.read()
+    snapshot = shared.read(has_written)
     shared.warn_if_slow(snapshot, attributes.get("name_or_path") or type(tokenizer).__name__)
-    if earlier is not None and earlier.code_check.describes(type(tokenizer), attributes):
-        return plan_of(shared, snapshot, earlier.code_check)
-    code_check = CodeCheck(NATIVE, type(tokenizer), watched(attributes))
-    if any(code.installed for code in code_check.unknown.values()):
-        warn_once("This release of transformers has code that tokpool does not know, so some calls are slower")
-    return plan_of(shared, snapshot, code_check)
+    declare(type(tokenizer), attributes)
+    return plan_for(type(tokenizer), attributes, shared, snapshot, earlier and earlier.code_check)
 
 
-def plan_of(shared: SharedBackend, snapshot: Snapshot, code_check: CodeCheck) -> Plan:
-    reasons = dict.fromkeys(NATIVE, snapshot.engine_fault) if snapshot.engine_fault else code_check.reasons
-    if snapshot.decode_patch:
-        reasons = dict.fromkeys(("decode", "batch_decode"), "the tokenizer overrides decode") | reasons
-    return Plan(shared, snapshot, code_check, reasons)
+def plan_for(cls: type, attributes: dict[str, Any], shared: SharedBackend, snapshot: Snapshot, check: Any) -> Plan:
+    """`check` is an earlier one, or None."""
+    if check is None or not check.describes(cls, attributes):
+        check = ClassCheck(cls, watched(attributes))
+        if any(code.installed for code in check.unknown.values()):
+            warn_once("This release of transformers has code that tokpool does not know, so some calls are slower")
+    is_patched = check.patches_backend or snapshot.patched_methods()
+    if reason := "a method of its backend is patched" if is_patched else snapshot.engine_fault:
+        return Plan(shared, snapshot, check, dict.fromkeys(NATIVE, reason))
+    decoding = dict.fromkeys(
+        ("decode", "batch_decode") if snapshot.decode_patch else (), "the tokenizer overrides decode"
+    )
+    return Plan(shared, snapshot, check, decoding | check.reasons)
 
 
 def compare(tokenizer: Any, plan: Plan, scope: int) -> tuple[bool, bool]:

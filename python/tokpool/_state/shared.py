@@ -1,73 +1,65 @@
-"""The changeable side of a tokenizer: its real backend, and how a call knows that what it reads is current.
+"""The changeable side of a tokenizer: its common backend, and how a call knows that what it reads is current.
 
-Calls never use the real backend. They use a state: a `Snapshot` of it, a `CodeCheck` of the class, and the attributes.
+Calls never use that backend. They use a state: a `Snapshot` of it, a `CodeCheck` of the class, and the attributes.
 Before each call, `rust/python/dispatch/state.rs` asks one question about each of the three:
 
 - *The attributes.* Is the state retired? A write retires it first. A method that is put into `__dict__` behind
   tokpool's back shows in their number.
-- *The class.* Do the survey's bindings hold? CPython's version tag of the class answers that.
-- *The backend.* Has `SharedBackend.version` moved since the state was found to match it? It moves after a write, and when the
-  backend or `__dict__` is handed out. The call then runs `SharedBackend.compare`, and so does every later one until nothing
-  outside tokpool holds the backend or a part of it. Added tokens and training take too long to compare, so the
-  backend's methods for them report each use.
+- *The class.* Do the check's bindings hold? CPython's versions of the class and of the modules answer that.
+- *The backend.* Has `version` moved since the state was found to match it? It moves after a write, and when the
+  backend or `__dict__` is handed out. The call then runs `compare`, and so does every later one until nothing outside
+  tokpool holds the backend or a part of it.
 """
 
+import collections
 import functools
 import logging
+import threading
 import weakref
-from collections.abc import Callable
 from typing import Any
-
-from transformers import PreTrainedTokenizerFast
 
 from tokpool import _native
 from tokpool._state import sharing
 from tokpool._state import snapshot as snapshots
 from tokpool._state.added import Added, add_and_read
+from tokpool._state.attributes import attributes_of
 from tokpool._state.package import Tokenizer
 from tokpool._state.parts import build_model
+from tokpool._state.reporter import REPORTED, Reporter
 from tokpool._state.snapshot import EVERYTHING, Snapshot
-from tokpool._state.twin import Reporter, Twin
 
 logger = logging.getLogger("tokpool")
 
-# The descriptor of an instance's `__dict__`. Others get that through `Pooled`, which hands out the backend.
-DICT = next(vars(base)["__dict__"] for base in PreTrainedTokenizerFast.__mro__ if "__dict__" in vars(base))
-attributes_of: Callable[[Any], dict[str, Any]] = DICT.__get__
-
-_ADDING = ("add_tokens", "add_special_tokens")
-_REPORTED = (*_ADDING, "train", "train_from_iterator")
-# Twins that wait for the next method that wants one. More are made as needed.
-_MOST_IDLE = 32
-
 
 class SharedBackend:
-    """One for each real backend. Shallow copies of a tokenizer have it in common."""
+    """One for each common backend. Shallow copies of a tokenizer have the same."""
 
-    def __init__(self, backend: Tokenizer, snapshot: Snapshot, *, borrowed: bool) -> None:
+    def __init__(self, backend: Tokenizer, snapshot: Snapshot) -> None:
         self.backend = backend
         self.version = _native.Version()
         self.counts = _native.Counts()
-        # Whether the backend's model belongs to another tokenizer, and so must not be edited.
-        self.borrowed = borrowed
-        if borrowed:
+        if snapshot.borrows_model:
             snapshot.model.borrowers[id(self)] = self
         # Each has the backend in its `__dict__`.
         self.tokenizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         # The reasons for leaving the fast path that have been logged.
         self.warned: set[str] = set()
-        self._idle: list[Twin] = []
+        # The private backends of `_isolation` that wait for a method.
+        self.idle: list[Any] = []
+        self._others: collections.deque[SharedBackend] = collections.deque(maxlen=4)
         self._to_read: tuple[Snapshot, Tokenizer] | None = None
         # The rest is written under the lock, each before the edit that it announces, so that the next
         # call finishes what an interrupt cut short.
-        self._snapshot = snapshot
-        # The tokens that were added since the reading, or None if they are not known.
+        self.snapshot = snapshot
+        # The private backends that someone has kept. Their edits count as this one's.
+        self.kept: list[Any] = []
+        # The tokens that were added since the snapshot, or None if they are not known.
         self._additions: dict[int, Added] | None = {}
         self._trained = False
-        # Twins that someone has kept. Their edits count as the backend's.
-        self._kept: list[Twin] = []
-        for name in _REPORTED:
-            vars(backend).setdefault(name, _Reporter(self, name))
+        # The serial numbers of the last snapshots with new tokens, with an edit of unknown authorship, and with
+        # an edit by this thread.
+        self._last_addition, self._last_found_edit, self._last_own_edit = 0, 0, threading.local()
+        self.install_reporters(backend, None)
 
     def __del__(self) -> None:
         # This also runs at exit, when the module's own names are gone.
@@ -78,73 +70,102 @@ class SharedBackend:
 
     @classmethod
     def of(cls, backend: Tokenizer) -> "SharedBackend":
-        reporter = vars(backend).get(_ADDING[0])
-        shared = reporter.shared() if isinstance(reporter, _Reporter) else None
-        return shared or cls(backend, snapshots.read(backend), borrowed=False)
+        """For a private backend too."""
+        found = (value.shared() for value in vars(backend).copy().values() if type(value) is Reporter)
+        return next(found, None) or cls(backend, snapshots.read(backend))
+
+    def other(self, backend: Tokenizer) -> "SharedBackend":
+        """`of` a backend that a method assigns. It may do so in each call, so its engine is kept."""
+        if (found := SharedBackend.of(backend)) is not self and found not in self._others.copy():
+            self._others.append(found)
+        return found
+
+    def install_reporters(self, backend: Tokenizer, private: Any) -> None:
+        for name in REPORTED:
+            vars(backend).setdefault(name, Reporter(self, name, private))
 
     def hand_out(self) -> Tokenizer:
-        """The real backend, for someone who may keep and edit it."""
-        if self.borrowed:
+        """The common backend, for someone who may keep and edit it."""
+        if self.snapshot.borrows_model:
             _native.locked(_native.write_lock(), self._own_model)
         backend = self.backend  # counted as held before the version moves
         self.version.advance()
         return backend
 
     def compare(self, snapshot: Snapshot, scope: int) -> tuple[bool, bool]:
-        """Whether the reading is current for a call of this scope, and whether it stays so until the version moves."""
-        settled = not self._is_held()
-        if self._snapshot is not snapshot or self._additions != {} or any(twin.is_edited() for twin in self._kept):
+        """Whether the snapshot is current for a call of this scope, and stays so until the version moves."""
+        if self.snapshot is not snapshot or self._additions != {}:
             return False, False
-        return snapshot.matches(self.backend, EVERYTHING if settled else scope, borrowed=self.borrowed), settled
+        # One that has been let go is dropped by `read`.
+        if any(private.is_edited() or not private.is_held() for private in self.kept):
+            return False, False
+        settled = not self._is_held()
+        return snapshot.matches(self.backend, EVERYTHING if settled else scope), settled
 
-    def read(self) -> Snapshot:
-        """The backend as it is now. The caller holds the lock."""
-        kept = self._kept
-        unheld = [twin for twin in kept if not twin.is_held()]
-        for twin in kept:
-            twin.pass_on(self.backend)
-        if self._trained:
-            new = snapshots.read(self.backend)
-        else:
-            new = snapshots.read_again(self.backend, self._snapshot, self._additions, borrowed=self.borrowed)
-        self.borrowed = self.borrowed and new.model.address == self._snapshot.model.address
-        self._snapshot, self._additions, self._trained = new, {}, False
-        self._kept = [twin for twin in kept if twin not in unheld]
-        for twin in self._kept:
-            twin.follow(self.backend, new)
+    def read(self, has_written: bool = False) -> Snapshot:
+        """The backend as it is now. The caller holds the lock, and says whether the news are its own doing."""
+        old, still_held = self.snapshot, [private for private in self.kept if private.is_held()]
+        for private in self.kept:
+            private.pass_on(self)
+        new = (
+            snapshots.read(self.backend) if self._trained else snapshots.read_again(self.backend, old, self._additions)
+        )
+        if new is not old or self._additions != {}:
+            new = new._replace(serial=old.serial + 1)
+            if new.added is not old.added:
+                self._last_addition = new.serial
+            if has_written:
+                self._last_own_edit.serial = new.serial
+            elif new.model is not old.model or new.values() != old.values():
+                self._last_found_edit = new.serial
+        if new.model is not old.model:
+            self.idle = []
+        self.snapshot, self._additions, self._trained, self.kept = new, {}, False, still_held
+        for private in still_held:
+            private.follow(new)
         return new
 
+    def is_edited_since(self, snapshot: Snapshot, *, by_anyone: bool) -> bool:
+        """By this thread, or with `by_anyone`, in a way that leaves open which thread it was."""
+        own = getattr(self._last_own_edit, "serial", 0)
+        return snapshot.serial < max(own, self._last_found_edit if by_anyone else 0)
+
     def refresh(self) -> None:
-        """Have the next reading take all of the backend again."""
-        self._additions, self._trained = None, not self.borrowed
+        """Has the next snapshot take all of the backend again."""
+        self._additions, self._trained = None, not self.snapshot.borrows_model
+        self._last_own_edit.serial = self.snapshot.serial + 1
         self.version.advance()
 
-    def lend(self) -> Twin:
-        """A twin for one thread, which must then make it follow a reading."""
-        try:
-            return self._idle.pop()
-        except IndexError:
-            twin = Twin()
-        for name in _REPORTED:
-            vars(twin.backend)[name] = _Reporter(self, name, twin)
-        return twin
-
-    def take_back(self, twin: Twin) -> None:
-        if twin.is_held():
-            _native.locked(_native.write_lock(), lambda: self._kept.append(twin))
-        elif len(self._idle) < _MOST_IDLE:
-            twin.rest()
-            self._idle.append(twin)
-        # Its model is the backend's, and may have been edited or kept.
+    def keep(self, private: Any) -> None:
+        """The caller holds the lock."""
+        if private not in self.kept:
+            self.kept = [*self.kept, private]
+        private.follow(self.snapshot)
         self.version.advance()
+
+    def add(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the backend's method for adding tokens. The caller holds the lock."""
+        known, self._additions = self._additions, None
+        # A write moves the version when it ends, so that other threads need not wait for it.
+        if not any(map(_native.is_writing, _alive(self.tokenizers))):
+            self.version.advance()
+        snapshot, add = self.snapshot, getattr(Tokenizer, method)
+        # Any addition makes the backend work out again what normalized tokens match.
+        has_same_patterns = not snapshot.has_old_patterns and snapshot.has_part(self.backend, "normalizer")
+        is_current = known == {} and has_same_patterns and snapshot.model.is_in(self.backend)
+        has = snapshot.added if is_current else {}
+        result, added = add_and_read(self.backend, has, lambda backend: add(backend, *args, **kwargs))
+        self._additions = None if known is None else known | added
+        # Another thread may have added the same tokens first.
+        serial = self._last_addition if self._additions == {} else snapshot.serial + 1
+        self._last_own_edit.serial = max(serial, getattr(self._last_own_edit, "serial", 0))
+        return result
 
     def backend_to_read(self, snapshot: Snapshot) -> Tokenizer:
-        """A twin for any number of threads, which promise not to edit it."""
+        """One for any number of threads, which promise not to edit it."""
         known = self._to_read
         if known is None or known[0] is not snapshot:
-            twin = Twin()
-            twin.follow(self.backend, snapshot)
-            known = self._to_read = snapshot, twin.backend
+            known = self._to_read = snapshot, snapshot.build(snapshot.model.handle)
         return known[1]
 
     def warn_if_slow(self, snapshot: Snapshot, name: str) -> None:
@@ -156,9 +177,9 @@ class SharedBackend:
             warn_once(doubt)
 
     def added_tokens_of(self, snapshot: Snapshot) -> Any:
-        """`get_added_tokens_decoder` as it was at that reading."""
+        """`get_added_tokens_decoder` as it was at that snapshot."""
         tokens = self.backend.get_added_tokens_decoder()  # the quickest way to make them
-        if self._additions == {} and self._snapshot.added is snapshot.added and len(tokens) == len(snapshot.added):
+        if self._additions == {} and self.snapshot.added is snapshot.added and len(tokens) == len(snapshot.added):
             return tokens
         return {id: token.token() for id, token in sorted(snapshot.added.items())}
 
@@ -167,65 +188,26 @@ class SharedBackend:
         # Each tokenizer and its state refer to its attributes, and each of those and this object to the backend.
         if any(sharing.has_other_references(functools.partial(attributes_of, each), 2) for each in tokenizers):
             return True
-        if sharing.has_other_references(lambda: self.backend, len(tokenizers) + 1):
+        if self.kept or sharing.has_other_references(lambda: self.backend, len(tokenizers) + 1):
             return True
-        if not self.borrowed and self._is_model_held():
+        if not self.snapshot.borrows_model and self._is_model_held():
             return True
-        return self._snapshot.has_outside_part(self.backend) or any(twin.is_held() for twin in self._kept)
+        return self.snapshot.has_outside_part(self.backend)
 
     def _is_model_held(self) -> bool:
-        model = self._snapshot.model
+        model = self.snapshot.model
         borrowers, handles = _alive(model.borrowers), sharing.handles("model", self.backend.model)
-        # The backend, the reading, the handle that is made here, and the twins.
-        own = 3 + len(self._kept) + bool(self._to_read and self._to_read[0].model is model)
+        own = 3  # the backend's, the snapshot's, and the one that is made here
+        to_read = self._to_read is not None and self._to_read[0].model is model
         # A copy gets a model of its own before anyone can reach it, and never this one again.
-        return handles > own + sum(model.is_in(borrower.backend) for borrower in borrowers)
-
-    def _add(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        known, self._additions = self._additions, None
-        # A write moves the version when it ends, so that other threads need not wait for it.
-        if not any(map(_native.is_writing, _alive(self.tokenizers))):
-            self.version.advance()
-        snapshot, add = self._snapshot, getattr(Tokenizer, method)
-        # Any addition makes the backend work out again what normalized tokens match.
-        is_current = known == {} and not snapshot.has_old_patterns and snapshot.has_part(self.backend, "normalizer")
-        is_current = is_current and snapshot.model.is_in(self.backend)
-        has = snapshot.added if is_current else {}
-        result, added = add_and_read(self.backend, has, lambda backend: add(backend, *args, **kwargs))
-        self._additions = None if known is None else known | added
-        return result
+        borrowed = sum(model.is_in(borrower.backend) for borrower in borrowers)
+        return handles > own + to_read + borrowed
 
     def _own_model(self) -> None:
-        snapshot = self.read()
-        if self.borrowed and not snapshot.model_fault:
-            self.backend.model = build_model(*snapshot.model_state())
-            self._snapshot = snapshot.of_copy(self.backend)
-        self.borrowed = False
-
-
-class _Reporter(Reporter):
-    """Runs one of the methods of a backend or of its twin on the backend, and tells the `SharedBackend`."""
-
-    def __init__(self, shared: SharedBackend, method: str, twin: Twin | None = None) -> None:
-        # Strong references would make cycles, which the collector cannot follow through a backend.
-        self.shared, self._twin = weakref.ref(shared), twin and weakref.ref(twin)
-        self.__name__, self.reports_to = method, id(shared)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if (shared := self.shared()) is None:
-            raise ReferenceError(f"the tokenizer is gone; fetch {self.__name__} from its backend again")
-        lock, twin = _native.write_lock(), self._twin and self._twin()
-        if twin:
-            _native.locked(lock, twin.pass_on, shared.backend)
-        try:
-            if self.__name__ in _ADDING:
-                return _native.locked(lock, shared._add, self.__name__, args, kwargs)
-            return getattr(Tokenizer, self.__name__)(shared.backend, *args, **kwargs)
-        finally:
-            if self.__name__ not in _ADDING:
-                _native.locked(lock, shared.refresh)
-            if twin:
-                twin.follow(shared.backend, _native.locked(lock, shared.read))
+        if (snapshot := self.read()).borrows_model:
+            if not snapshot.model_fault:
+                self.backend.model = build_model(*snapshot.model_state())
+            self.idle, self.snapshot = [], snapshot.over_model_of(self.backend, snapshot.model_fault)
 
 
 def _alive(table: "weakref.WeakValueDictionary[int, Any]") -> list[Any]:

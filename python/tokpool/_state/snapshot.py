@@ -4,7 +4,7 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from tokpool import _native
@@ -13,7 +13,7 @@ from tokpool._state import added as added_tokens
 from tokpool._state import sharing
 from tokpool._state.added import Added
 from tokpool._state.package import SHOWS_PATTERNS, STOPS_EARLY, Tokenizer
-from tokpool._state.parts import EMPTY_MODEL, PARTS, Part, build_backend, build_part, mark, read_part
+from tokpool._state.parts import EMPTY_MODEL, OPTIONS, PARTS, Part, build_backend, mark, put, read_options, read_part
 
 # The parts that each of native code's scopes reads: the vocabulary, decoding, and everything.
 SCOPES = ((), ("decoder",), PARTS)
@@ -70,47 +70,64 @@ class Snapshot(NamedTuple):
     normalizes_added: bool
     # Whether it has changed since the backend last worked out what those tokens match.
     has_old_patterns: bool
-    # A function that replaces `decode` on the backend instance, as CLIP's does.
-    decode_patch: Any
+    # Its truncation and the like, and what has been put on the instance.
+    options: Mapping[str, Any]
+    # Whether the model belongs to another tokenizer, whose edits of it do not count here.
+    borrows_model: bool = False
+    # It grows with each snapshot of one backend.
+    serial: int = 0
     # Why the engine cannot run this pipeline, if so. Its texts are then encoded by `backends`,
     # without and with split_special_tokens, which nothing ever writes to.
     engine_fault: str = ""
     backends: tuple[Tokenizer, ...] = ()
 
-    def with_parts(self, parts: Mapping[str, Part]) -> "Snapshot":
-        """For a call's own use: it cannot be compared with a backend."""
-        changed = {name: part for name, part in parts.items() if part != self.parts[name]}
-        if not changed:
-            return self
-        again = []
-        if SHOWS_PATTERNS and "normalizer" in changed and self.normalizes_added:
-            normalize = getattr(build_part("normalizer", changed["normalizer"]), "normalize_str", str)
-            again = [a._replace(shown=normalize(a.content)) for a in self.added.values() if a.normalized]
-        engine = self.engine.changed(_json_of(changed), again, False)
-        return _completed(self._replace(engine=engine, parts={**self.parts, **changed}))
+    @property
+    def decode_patch(self) -> Any:
+        """A function that replaces `decode` on the backend instance, as CLIP's does."""
+        return self.options.get("decode")
 
-    def of_copy(self, backend: Tokenizer) -> "Snapshot":
-        """The same, for a backend that was built from it."""
-        model = self.model if self.model.is_in(backend) else Model(backend)
-        marks = {name: mark(name, getattr(backend, name)) for name in self.marks}
-        return _completed(self._replace(model=model, marks=marks, decode_patch=vars(backend).get("decode")))
+    def patched_methods(self) -> list[str]:
+        """The others that are replaced there."""
+        return [name for name in self.options if name not in (*OPTIONS, "decode") and hasattr(Tokenizer, name)]
+
+    def values(self) -> dict[str, Any]:
+        """All that can be `put` into a backend, but for the model."""
+        return {**self.options, **self.parts}
+
+    def build(self, model: Any) -> Tokenizer:
+        """A patch would still work on the backend that it was made for, so those of `patched_methods` are left out."""
+        backend = build_backend(model, self.parts, self.added.values())
+        for key in self.options.keys() - self.patched_methods():
+            put(backend, key, self.options[key])
+        return backend
+
+    def of_copy(self, backend: Tokenizer, edited: Collection[str] = ()) -> "Snapshot":
+        """The same, to be compared with a backend that was built from it."""
+        return self._replace(marks={name: mark(name, getattr(backend, name)) for name in self.marks.keys() - edited})
+
+    def over_model_of(self, backend: Tokenizer, fault: str = "a method has edited its model") -> "Snapshot":
+        """With no new engine, which takes as long as loading."""
+        return _finished(self._replace(model=Model(backend), model_fault=fault, borrows_model=False), backend)
 
     def model_state(self) -> tuple[bytes, dict[str, Any]]:
         """The arguments of `build_model`."""
         return self.model.handle.__getstate__() if self.model_fault else self.engine.model_json(), self.model.sampling
 
-    def matches(self, backend: Tokenizer, scope: int, *, borrowed: bool) -> bool:
+    def matches(self, backend: Tokenizer, scope: int) -> bool:
         """Whether the backend is as it was read, in microseconds. Added tokens are checked only for a new id."""
         if not self.model.is_in(backend) or backend.id_to_token(self.next_id) != self.next_token:
             return False
-        if scope == EVERYTHING and not borrowed and not self.model.is_unedited(backend):
+        if scope == EVERYTHING and not self.has_model(backend):
             return False
         if scope != EVERYTHING and self.normalizes_added and not self.has_part(backend, "normalizer"):
             return False
         for name in SCOPES[scope]:
             if not self.has_part(backend, name):
                 return False
-        return vars(backend).get("decode") is self.decode_patch
+        return read_options(backend) == self.options
+
+    def has_model(self, backend: Tokenizer) -> bool:
+        return self.model.is_in(backend) and (self.borrows_model or self.model.is_unedited(backend))
 
     def has_part(self, backend: Tokenizer, name: str) -> bool:
         part = getattr(backend, name)
@@ -133,19 +150,20 @@ def read(backend: Tokenizer, *, model_fault: str = "") -> Snapshot:
     model, added = Model(backend), added_tokens.read_all(backend)
     engine, model_fault = _native.locked(_BUILDING, _engine, model, model_fault, _json_of(parts), list(added.values()))
     normalizes_added = any(token.normalized for token in added.values())
-    unfinished = Snapshot(engine, model, model_fault, parts, marks, added, 0, 0, None, normalizes_added, False, None)
+    unfinished = Snapshot(engine, model, model_fault, parts, marks, added, 0, 0, None, normalizes_added, False, {})
     return _finished(unfinished, backend)
 
 
-def read_again(backend: Tokenizer, old: Snapshot, additions: Mapping[int, Added] | None, *, borrowed: bool) -> Snapshot:
-    """The backend as it is now, sharing with `old` whatever is unchanged.
-
-    `additions` are all tokens that were added since `old`, if known. Edits to a `borrowed` model are its owner's.
-    """
+def read_again(backend: Tokenizer, old: Snapshot, additions: Mapping[int, Added] | None) -> Snapshot:
+    """The backend as it is now. `additions` are all tokens that were added since `old`, if known."""
     if old.model.address is None:
-        return read(backend, model_fault="tokpool cannot tell whether its model has been replaced")
-    if not old.model.is_in(backend) or not (borrowed or old.model.is_unedited(backend)):
-        return read(backend)
+        new = read(backend, model_fault="tokpool cannot tell whether its model has been replaced")
+        return new._replace(borrows_model=old.borrows_model)
+    return read_edits(backend, old, additions) if old.has_model(backend) else read(backend)
+
+
+def read_edits(backend: Tokenizer, old: Snapshot, additions: Mapping[int, Added] | None) -> Snapshot:
+    """The same with the model of `old`, sharing whatever else is unchanged."""
     changed, marks = _read_parts(backend, tuple(name for name in PARTS if not old.has_part(backend, name)))
     has_old_patterns = old.has_old_patterns or "normalizer" in changed
 
@@ -158,8 +176,9 @@ def read_again(backend: Tokenizer, old: Snapshot, additions: Mapping[int, Added]
         if "normalizer" in changed if SHOWS_PATTERNS else has_old_patterns and additions:
             normalized = (token for token in {**old.added, **news}.values() if token.normalized)
             news |= {token.id: token._replace(shown=backend.id_to_token(token.id)) for token in normalized}
-    if not (changed or news or replacing) and vars(backend).get("decode") is old.decode_patch:
-        return old
+    if not (changed or news or replacing):
+        options = read_options(backend)
+        return old if options == old.options else old._replace(options=options)
 
     unfinished = old._replace(
         engine=old.engine.changed(_json_of(changed), list(news.values()), replacing),
@@ -187,7 +206,7 @@ def _finished(snapshot: Snapshot, backend: Tokenizer, *, same_tokens: bool = Fal
         next_id = max(snapshot.model.size, max(snapshot.added, default=-1) + 1)
         size, next_token = backend.get_vocab_size(True), backend.id_to_token(next_id)
         snapshot = snapshot._replace(size=size, next_id=next_id, next_token=next_token)
-    return _completed(snapshot._replace(decode_patch=vars(backend).get("decode")))
+    return _completed(snapshot._replace(options=read_options(backend)))
 
 
 def _has_other_additions(backend: Tokenizer, old: Snapshot, additions: Mapping[int, Added]) -> bool:

@@ -11,6 +11,7 @@ from tokpool import _native
 
 # Sanitizers that one state of a tokenizer keeps, each for one template.
 _MOST = 64
+_MOST_TEXTS = 1024
 
 
 def markers() -> tuple[str, ...]:
@@ -26,12 +27,8 @@ class Sanitizer:
         self._pattern = utils._get_control_token_patterns(controls)[0]
         self._markers = markers()
         self._controls = _native.Controls([*controls, *self._markers])
-        # transformers' function asks this of the tokenizer. On a view, no call counts as a slow one.
-        view = _native.view(tokenizer)
-        self._answers = {
-            "added_tokens_encoder": view.added_tokens_encoder,
-            "_encode_without_added_tokens": functools.lru_cache(1024)(_as_text(view)),
-        }
+        self._added = tokenizer.added_tokens_encoder
+        self._as_text: dict[str, list[int]] = {}
 
     @classmethod
     def of(cls, tokenizer: Any, source: str) -> "Sanitizer":
@@ -53,8 +50,14 @@ class Sanitizer:
     def encode(self, tokenizer: Any, text: str) -> BatchEncoding | None:
         """`tokenizer(text, sanitize_control_tokens=True)` with no other option, or None where that is unusual."""
         if any(marker in text for marker in self._markers):
-            own = {"encode": tokenizer.encode, "convert_tokens_to_ids": tokenizer.convert_tokens_to_ids}
-            ids = utils.encode_marked_chat(types.SimpleNamespace(**self._answers, **own), text)
+            # All that transformers' function asks of a tokenizer.
+            answers = types.SimpleNamespace(
+                encode=tokenizer.encode,
+                convert_tokens_to_ids=tokenizer.convert_tokens_to_ids,
+                added_tokens_encoder=self._added,
+                _encode_without_added_tokens=functools.partial(self._encode_as_text, tokenizer),
+            )
+            ids = utils.encode_marked_chat(answers, text)
         else:
             ids = tokenizer.encode(text, add_special_tokens=False)
         names = tokenizer.model_input_names
@@ -64,7 +67,9 @@ class Sanitizer:
             {"input_ids": ids} | ({"attention_mask": [1] * len(ids)} if "attention_mask" in names else {})
         )
 
-
-def _as_text(view: Any) -> Any:
-    """A view serves one thread, so each call takes a new one."""
-    return lambda text: _native.view(view)._encode_without_added_tokens(text)
+    def _encode_as_text(self, tokenizer: Any, text: str) -> list[int]:
+        if (ids := self._as_text.get(text)) is None:
+            if len(self._as_text) >= _MOST_TEXTS:
+                self._as_text.clear()
+            ids = self._as_text[text] = tokenizer._encode_without_added_tokens(text)
+        return ids

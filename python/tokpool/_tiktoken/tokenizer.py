@@ -12,8 +12,9 @@ from transformers import BatchEncoding, PreTrainedTokenizerBase
 from tokpool import _native
 from tokpool._extras.methods import Extras
 from tokpool._fingerprints import check
+from tokpool._fingerprints.graph import Graph
 from tokpool._shim import chat, interface
-from tokpool._shim.classes import OnInstances, deep_or_same, forward, overrides, plain_with
+from tokpool._shim.classes import OnInstances, deep_copies, forward, overrides, plain_with
 from tokpool._stored import stored
 from tokpool._templates import hook
 from tokpool._templates.template import DeclinedError
@@ -160,20 +161,17 @@ def _warn(name: str, reason: str) -> None:
 
 
 def _copied_attributes(tokenizer: Any, memo: dict[int, Any]) -> dict[str, Any]:
-    """What leads to an `Encoding` is copied without what else it holds, which is large and never changes."""
-    on_the_way = {id(each): each for path in core.paths(tokenizer) for each in path[1:]}
-    memo |= {key: object.__new__(type(each)) for key, each in on_the_way.items()}
-    for key, each in on_the_way.items():
-        vars(memo[key]).update({name: memo.get(id(value), value) for name, value in vars(each).items()})
-
-    def copied(value: Any) -> Any:
-        is_vocabulary = type(value) is dict and set(map(type, value.values())) <= {str, bytes, int}
-        return memo.setdefault(id(value), value.copy()) if is_vocabulary else deep_or_same(value, memo)
-
-    return {name: copied(value) for name, value in vars(tokenizer).items()}
+    """Each `Encoding` must be the copy's own, whatever else lies on the way to it. Its large tables never change."""
+    paths = core.paths(tokenizer)
+    holders = {id(holder): holder for path in paths for holder in path[1:-1]}
+    memo |= {key: object.__new__(type(holder)) for key, holder in holders.items()}
+    memo |= {id(encoding): plain_with(type(encoding), vars(encoding)) for *_, encoding in paths}
+    for key, holder in holders.items():
+        vars(memo[key]).update(deep_copies(vars(holder), memo))
+    return deep_copies(vars(tokenizer), memo)
 
 
-_checked = functools.lru_cache(64)(functools.partial(check.CodeCheck, {}))
+_checked = functools.lru_cache(64)(lambda cls, own: check.CodeCheck({}, Graph(cls, own)))
 
 
 @functools.lru_cache(64)

@@ -1,18 +1,18 @@
 //! What this thread is doing with which tokenizer.
-//!
-//! A method that is bound to the tokenizer itself, such as a spy, is found here to be inside a call.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use pyo3::prelude::*;
 
+use super::isolation::Private;
+
+#[derive(Clone)]
 pub enum Frame {
-    /// A call runs on this view.
-    Call(Py<PyAny>),
+    /// It changes the tokenizer that all threads see, under the lock.
     Write,
-    /// A method runs on the tokenizer itself. It gets a `Session` once it fetches the backend or assigns something.
-    Session(Rc<OnceCell<Py<PyAny>>>),
+    /// It runs a method on a state of its own.
+    Isolated(Rc<Private>),
 }
 
 struct Entry {
@@ -32,13 +32,16 @@ pub fn current(tokenizer: &Bound<PyAny>) -> Option<Frame> {
     if DEPTH.get() == 0 {
         return None;
     }
-    ENTRIES.with_borrow(|entries| {
-        Some(match &entries.iter().rfind(|entry| entry.tokenizer == tokenizer.as_ptr().addr())?.frame {
-            Frame::Call(view) => Frame::Call(view.clone_ref(tokenizer.py())),
-            Frame::Write => Frame::Write,
-            Frame::Session(session) => Frame::Session(session.clone()),
-        })
-    })
+    let is_its = |entry: &&Entry| entry.tokenizer == tokenizer.as_ptr().addr();
+    ENTRIES.with_borrow(|entries| entries.iter().rfind(is_its).map(|entry| entry.frame.clone()))
+}
+
+#[inline]
+pub fn private(tokenizer: &Bound<PyAny>) -> Option<Rc<Private>> {
+    match current(tokenizer)? {
+        Frame::Isolated(private) => Some(private),
+        Frame::Write => None,
+    }
 }
 
 pub fn inside<R>(tokenizer: &Bound<PyAny>, frame: Frame, run: impl FnOnce() -> R) -> R {
@@ -46,7 +49,7 @@ pub fn inside<R>(tokenizer: &Bound<PyAny>, frame: Frame, run: impl FnOnce() -> R
     impl Drop for Leave {
         fn drop(&mut self) {
             DEPTH.set(DEPTH.get() - 1);
-            // Greenlets may leave out of order. The view is dropped outside the borrow, since that runs Python code.
+            // Greenlets may leave out of order. The frame is dropped outside the borrow, since that runs Python code.
             let position = |entries: &[Entry]| entries.iter().rposition(|entry| entry.tokenizer == self.0);
             drop(ENTRIES.with_borrow_mut(|entries| position(entries).map(|at| entries.remove(at))));
         }

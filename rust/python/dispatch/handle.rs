@@ -8,7 +8,7 @@ use arc_swap::{ArcSwapOption, Guard};
 use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
-use pyo3::{PyTraverseError, PyVisit, intern};
+use pyo3::{PyTraverseError, PyVisit};
 
 use super::frames::{self, Frame};
 use super::lock::{holding, write_lock};
@@ -49,11 +49,17 @@ impl Handle {
     }
 }
 
-fn own_attributes<'py>(tokenizer: &Bound<'py, Handle>) -> PyResult<Bound<'py, PyDict>> {
-    Ok(shim(tokenizer.py())?.get_attributes.bind(tokenizer.py()).call1((tokenizer,))?.cast_into()?)
+/// Its `__dict__`.
+#[inline]
+pub fn own_attributes<'py>(tokenizer: &Bound<'py, Handle>) -> PyResult<Bound<'py, PyDict>> {
+    let py = tokenizer.py();
+    match tokenizer.get().load().as_ref().filter(|state| state.role == Role::Live) {
+        Some(state) => Ok(state.attributes.bind(py).clone()),
+        None => Ok(shim(py)?.get_attributes.bind(py).call1((tokenizer,))?.cast_into()?),
+    }
 }
 
-/// A state that was current at some moment during this function. Not for a view, or a thread that is writing.
+/// A state that was current at some moment during this function. Not for a thread that is writing.
 pub fn current(tokenizer: &Bound<Handle>, scope: Scope) -> PyResult<Loaded> {
     let if_current = || {
         let loaded = tokenizer.get().load();
@@ -67,20 +73,20 @@ pub fn current(tokenizer: &Bound<Handle>, scope: Scope) -> PyResult<Loaded> {
         }
     }
     holding(write_lock(tokenizer.py())?, || {
-        frames::inside(tokenizer, Frame::Write, || publish(tokenizer))?;
+        frames::inside(tokenizer, Frame::Write, || publish(tokenizer, false))?;
         Ok(tokenizer.get().load())
     })
 }
 
 /// What the Python package makes of the backend and the class now.
-fn read(tokenizer: &Bound<Handle>) -> PyResult<Option<Py<Plan>>> {
+fn read(tokenizer: &Bound<Handle>, has_written: bool) -> PyResult<Option<Py<Plan>>> {
     let py = tokenizer.py();
     let earlier = tokenizer.get().load().as_ref().map(|state| state.plan.clone_ref(py));
-    Ok(shim(py)?.read_plan.call1(py, (tokenizer, earlier))?.extract(py)?)
+    Ok(shim(py)?.read_plan.call1(py, (tokenizer, earlier, has_written))?.extract(py)?)
 }
 
-fn publish(tokenizer: &Bound<Handle>) -> PyResult<()> {
-    let (plan, attributes) = (read(tokenizer)?, own_attributes(tokenizer)?);
+fn publish(tokenizer: &Bound<Handle>, has_written: bool) -> PyResult<()> {
+    let (plan, attributes) = (read(tokenizer, has_written)?, own_attributes(tokenizer)?);
     tokenizer.get().replace(plan.map(|plan| State::new(plan, attributes, Role::Live)));
     Ok(())
 }
@@ -91,20 +97,16 @@ pub fn writing<R>(tokenizer: &Bound<Handle>, change: impl FnOnce() -> PyResult<R
     if is_writing(tokenizer) {
         return change();
     }
-    let session = session(tokenizer, false)?;
-    session.iter().try_for_each(|session| shim(py)?.publish.call1(py, (session,)).map(drop))?;
-    let changed = holding(write_lock(py)?, || {
+    holding(write_lock(py)?, || {
         let earlier =
             current(tokenizer, Scope::Everything)?.as_ref().map(|state| state.before_write(py)).transpose()?;
         let _ending = earlier.as_ref().map(|state| Ending(handle, state.plan.clone_ref(py)));
         handle.replace(earlier);
         frames::inside(tokenizer, Frame::Write, || {
             let changed = change();
-            publish(tokenizer).and(changed)
+            publish(tokenizer, true).and(changed)
         })
-    });
-    session.iter().try_for_each(|session| shim(py)?.catch_up.call1(py, (session,)).map(drop))?;
-    changed
+    })
 }
 
 /// Tells shallow copies of a write, and leaves one that could not be published to the next call.
@@ -135,82 +137,34 @@ pub fn is_writing(tokenizer: &Bound<Handle>) -> bool {
 /// Whether this thread is in one of the tokenizer's methods.
 #[pyfunction]
 pub fn is_inside(tokenizer: &Bound<Handle>) -> bool {
-    is_view(tokenizer) || frames::current(tokenizer).is_some()
+    frames::current(tokenizer).is_some()
 }
 
-#[pyfunction]
-pub fn is_view(tokenizer: &Bound<Handle>) -> bool {
-    tokenizer.get().load().as_ref().is_some_and(|state| state.role == Role::View)
+fn not_initialized() -> PyErr {
+    PyAttributeError::new_err("the tokenizer has not been initialized")
 }
 
-/// The `Session` of the method that this thread is in. One is made only when it is `needed`.
+/// The current plan, without the changes of a method that is running.
 #[pyfunction]
-#[pyo3(signature = (tokenizer, needed = false))]
-pub fn session(tokenizer: &Bound<Handle>, needed: bool) -> PyResult<Option<Py<PyAny>>> {
-    let (py, Some(Frame::Session(session))) = (tokenizer.py(), frames::current(tokenizer)) else { return Ok(None) };
-    if needed && session.get().is_none() {
-        _ = session.set(shim(py)?.session.call1(py, (tokenizer,))?);
+pub fn common_plan(tokenizer: &Bound<Handle>) -> PyResult<Py<Plan>> {
+    if is_writing(tokenizer) {
+        return read(tokenizer, true)?.ok_or_else(not_initialized);
     }
-    Ok(session.get().map(|session| session.clone_ref(py)))
+    let loaded = current(tokenizer, Scope::Everything)?;
+    Ok(loaded.as_ref().ok_or_else(not_initialized)?.plan.clone_ref(tokenizer.py()))
 }
 
-/// The view that this thread's call runs on, if any. Its native calls end here, since the caller may
-/// go on to edit its backend.
+/// The same, a copy of the attributes that go with it, and whether someone may hold the backend.
 #[pyfunction]
-pub fn enter_view<'py>(tokenizer: &Bound<'py, Handle>) -> Option<Bound<'py, Handle>> {
-    let view = match frames::current(tokenizer) {
-        Some(Frame::Call(view)) => view.into_bound(tokenizer.py()).cast_into().ok()?,
-        _ => is_view(tokenizer).then(|| tokenizer.clone())?,
-    };
-    Handle::load(view.get()).iter().for_each(|state| state.retire());
-    Some(view)
-}
-
-/// The current state without the attributes, as other threads see it.
-#[pyfunction]
-pub fn common_state(tokenizer: &Bound<Handle>) -> PyResult<Py<Plan>> {
-    let of = |loaded: Loaded| loaded.as_ref().map(|state| state.plan.clone_ref(tokenizer.py()));
-    let found = match () {
-        () if is_writing(tokenizer) => read(tokenizer)?,
-        () if is_view(tokenizer) => of(tokenizer.get().load()),
-        () => of(current(tokenizer, Scope::Everything)?),
-    };
-    found.ok_or_else(|| PyAttributeError::new_err("the tokenizer has not been initialized"))
-}
-
-/// The same as this thread sees it.
-#[pyfunction]
-pub fn plan(tokenizer: &Bound<Handle>) -> PyResult<Py<Plan>> {
-    if session(tokenizer, false)?.is_some() { Ok(capture(tokenizer)?.0) } else { common_state(tokenizer) }
-}
-
-/// The same, and a private copy of the attributes that go with it.
-#[pyfunction]
-pub fn capture<'py>(tokenizer: &Bound<'py, Handle>) -> PyResult<(Py<Plan>, Bound<'py, PyDict>)> {
+pub fn capture_common<'py>(tokenizer: &Bound<'py, Handle>) -> PyResult<(Py<Plan>, Bound<'py, PyDict>, bool)> {
     let py = tokenizer.py();
-    while !is_writing(tokenizer) && !is_view(tokenizer) {
-        let Some(state) = &*current(tokenizer, Scope::Everything)? else { break };
+    while !is_writing(tokenizer) {
+        let loaded = current(tokenizer, Scope::Everything)?;
+        let state = loaded.as_ref().ok_or_else(not_initialized)?;
         let attributes = copy_attributes(state.attributes.bind(py))?;
-        if state.is_retired() {
-            continue;
+        if !state.is_retired() {
+            return Ok((state.plan.clone_ref(py), attributes, !state.is_settled()));
         }
-        let plan = match session(tokenizer, false)? {
-            Some(session) => shim(py)?.overlay.call1(py, (session, &state.plan, &attributes))?.extract(py)?,
-            None => state.plan.clone_ref(py),
-        };
-        return Ok((plan, attributes));
     }
-    Ok((common_state(tokenizer)?, copy_attributes(&own_attributes(tokenizer)?)?))
-}
-
-/// A copy for one call, whose writes go nowhere.
-#[pyfunction]
-pub fn view<'py>(tokenizer: &Bound<'py, Handle>) -> PyResult<Bound<'py, Handle>> {
-    let py = tokenizer.py();
-    let (plan, attributes) = capture(tokenizer)?;
-    let new = py.get_type::<Handle>().call_method1(intern!(py, "__new__"), (tokenizer.get_type(),))?;
-    shim(py)?.set_attributes.call1(py, (&new, &attributes))?;
-    let view = new.cast_into::<Handle>()?;
-    view.get().replace(Some(State::new(plan, attributes, Role::View)));
-    Ok(view)
+    Ok((common_plan(tokenizer)?, copy_attributes(&own_attributes(tokenizer)?)?, true))
 }

@@ -1,7 +1,6 @@
-//! Takes each call of a tokenizer's method to where it runs: native code, a view, a session, or under the lock.
+//! Takes each call of a tokenizer's method to where it runs: native code, in isolation, or under the lock.
 
-use std::cell::{Cell, OnceCell};
-use std::rc::Rc;
+use std::cell::Cell;
 use std::sync::OnceLock;
 
 use pyo3::exceptions::PyTypeError;
@@ -11,30 +10,29 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 
 use super::frames::{self, Frame};
 use super::handle::{self, Handle};
+use super::isolation::{Private, isolated};
 use super::lock::{holding, write_lock};
 use super::shim::shim;
-use super::state::{Plan, Role, Scope};
+use super::state::{Plan, Role, Scope, State};
 use crate::error::Error;
-use crate::python::calls::{Call, Fallback, NATIVES};
+use crate::python::calls::{Call, Fallback, NATIVES, Served};
 use crate::python::convert::outputs::Object;
 use crate::python::exit;
 
-/// Where a method runs when native code does not serve it. `_methods.py` says which method takes which.
+/// Where a method runs when native code does not serve it. `_shim/routes.py` says which method takes which.
 #[pyclass(frozen, eq, from_py_object, module = "tokpool._native", rename_all = "SCREAMING_SNAKE_CASE")]
 #[derive(Clone, Copy, PartialEq)]
 pub enum Route {
-    /// On a view.
+    /// In isolation.
+    Method,
+    /// The same, and what transformers' own code writes ends with it.
     Call,
-    /// `apply_chat_template`: the same, once code of the Python package has declined it.
+    /// `apply_chat_template`: a call, once code of the Python package has declined it.
     Chat,
-    /// The same as `Call`, but inside a write it needs none.
-    LookUp,
-    /// Under the lock, even inside a call.
+    /// Under the lock, unless users' code takes part.
     Write,
-    /// `__setattr__`: a write, which for a plain attribute is one store.
+    /// `__setattr__` or `__delattr__`: a write, which for a plain attribute is one store.
     Assignment,
-    /// On the tokenizer itself, or inside a call, on that call's view.
-    Session,
 }
 
 /// Serves the method of that name for one generated class. It looks up the inherited one at each call.
@@ -105,41 +103,28 @@ impl Dispatcher {
         exit::guard_thread();
         let result = match frames::current(tokenizer) {
             None => self.dispatch(tokenizer, arguments),
-            Some(frame) => self.dispatch_inside(frame, tokenizer, arguments),
+            Some(Frame::Write) => self.inherited(tokenizer, arguments),
+            Some(Frame::Isolated(private)) => self.dispatch_inside(&private, tokenizer, arguments),
         };
         result.map_err(|error| without_panic(tokenizer.py(), error))
-    }
-
-    /// For a thread that is in another method of this tokenizer.
-    fn dispatch_inside<'py>(
-        &self,
-        frame: Frame,
-        tokenizer: &Bound<'py, Handle>,
-        arguments: Arguments<'_, 'py>,
-    ) -> Outcome<'py> {
-        let py = tokenizer.py();
-        match (frame, self.route) {
-            (Frame::Write, Route::Call | Route::Chat) => on_view(tokenizer, |view| self.inherited(view, arguments)),
-            (Frame::Write, _) | (Frame::Session(_), Route::Session) => self.inherited(tokenizer, arguments),
-            (_, Route::Write) | (Frame::Call(_), Route::Assignment) => self.dispatch(tokenizer, arguments),
-            (Frame::Call(view), _) => self.dispatch(view.bind(py).cast()?, arguments),
-            (Frame::Session(_), Route::Assignment) => {
-                let (name, value): (Object, Object) = PyTuple::new(py, arguments.positional)?.extract()?;
-                let assign = shim(py)?.assign.bind(py);
-                assign.call1((handle::session(tokenizer, true)?, self.bound(tokenizer)?, name, value))
-            }
-            (Frame::Session(session), _) if session.get().is_none() => self.dispatch(tokenizer, arguments),
-            (Frame::Session(_), _) => on_view(tokenizer, |view| self.dispatch(view, arguments)),
-        }
     }
 
     #[inline]
     fn dispatch<'py>(&self, tokenizer: &Bound<'py, Handle>, arguments: Arguments<'_, 'py>) -> Outcome<'py> {
         let fallback = Cell::new(Fallback::NoNativeForm);
-        if let Some(index) = self.native
-            && let Some(result) = natively(index, tokenizer, arguments, &fallback)?
-        {
-            return Ok(result);
+        while let Some(index) = self.native {
+            let (scope, mut loaded) = (NATIVES[index].scope, tokenizer.get().load());
+            if !loaded.as_ref().map_or(Ok(true), |state| state.is_current(tokenizer, scope))? {
+                loaded = handle::current(tokenizer, scope)?;
+            }
+            let Some(state) = loaded.as_deref() else { break };
+            if let Some(result) = natively(index, tokenizer, state, arguments, &fallback)? {
+                return Ok(result);
+            }
+            // A call also declines when a write began while it read the attributes.
+            if !state.is_retired() {
+                break;
+            }
         }
         self.fall_back(tokenizer, arguments, fallback.get())
     }
@@ -152,44 +137,83 @@ impl Dispatcher {
     ) -> Outcome<'py> {
         let (py, inherited) = (tokenizer.py(), || self.inherited(tokenizer, arguments));
         let mut loaded = tokenizer.get().load();
-        if loaded.is_none() {
-            // Its `__dict__` may have been filled from another's.
+        // Without a state, its `__dict__` may have been filled from another's.
+        if !loaded.as_ref().is_some_and(|state| state.plan.get().bindings.get().hold_for(tokenizer)) {
             loaded = handle::current(tokenizer, Scope::Everything)?;
         }
-        let Some((role, plan)) = loaded.as_ref().map(|state| (state.role, state.plan.clone_ref(py))) else {
-            return inherited();
-        };
-        let is_one_store = self.route == Route::Assignment
-            && arguments.positional.first().zip(loaded.as_ref()).is_some_and(|(name, state)| {
-                state.attributes.bind(py).contains(name).unwrap_or(false)
-                    && plan.get().bindings.get().classes_hold(tokenizer)
-                    && !plan.get().written_whole.bind(py).contains(name).unwrap_or(true)
-            });
+        let Some(state) = loaded.as_ref() else { return inherited() };
+        let plan = state.plan.clone_ref(py);
+        let (mut is_users, mut is_one_store) = (plan.get().written_by_users.bind(py).contains(&self.name)?, false);
+        if let (Route::Assignment, [name, value @ ..]) = (self.route, arguments.positional) {
+            is_users |= plan.get().written_by_users.bind(py).contains(name)?;
+            let is_plain = !plan.get().written_whole.bind(py).contains(name)?;
+            is_one_store = is_plain && !value.is_empty() && state.attributes.bind(py).contains(name)?;
+        }
         // A state that lingers refers to the attributes, which would then seem to be in someone's hands.
         drop(loaded);
-        if self.route == Route::Chat {
-            let positional = PyTuple::new(py, arguments.positional)?;
-            let result = shim(py)?.apply_chat_template.bind(py).call1((tokenizer, positional, arguments.named))?;
-            if !result.is_none() {
+        match self.route {
+            Route::Call | Route::Chat => {
+                if let Some(result) = self.chat_natively(tokenizer, arguments)? {
+                    return Ok(result);
+                }
+                self.count_slow_call(py, plan.get(), why)?;
+                settled(isolated(tokenizer, &self.name, true, inherited)?)
+            }
+            Route::Assignment if is_users => {
+                isolated(tokenizer, &self.name, false, || self.serve(tokenizer, arguments))
+            }
+            Route::Assignment if is_one_store => holding(write_lock(py)?, inherited),
+            Route::Write | Route::Assignment if !is_users => handle::writing(tokenizer, inherited),
+            _ => isolated(tokenizer, &self.name, false, inherited),
+        }
+    }
+
+    /// For a thread that is in another method of this tokenizer.
+    fn dispatch_inside<'py>(
+        &self,
+        private: &Private,
+        tokenizer: &Bound<'py, Handle>,
+        arguments: Arguments<'_, 'py>,
+    ) -> Outcome<'py> {
+        let (py, inherited) = (tokenizer.py(), || self.inherited(tokenizer, arguments));
+        match self.route {
+            Route::Method | Route::Write => return inherited(),
+            Route::Assignment => {
+                let (isolation, given) = (private.isolation(tokenizer)?, PyTuple::new(py, arguments.positional)?);
+                return shim(py)?.assign.bind(py).call1((isolation, self.bound(tokenizer)?, given));
+            }
+            Route::Call | Route::Chat => {}
+        }
+        let fallback = Cell::new(Fallback::NoNativeForm);
+        if let Some(index) = self.native {
+            let state = State::new(private.plan(tokenizer)?, private.attributes.bind(py).clone(), Role::Live);
+            if let Some(result) = natively(index, tokenizer, &state, arguments, &fallback)? {
                 return Ok(result);
             }
         }
-        match self.route {
-            _ if role == Role::View => inherited(),
-            Route::Call | Route::Chat | Route::LookUp => {
-                self.count_slow_call(py, plan.get(), why)?;
-                on_view(tokenizer, |view| self.inherited(view, arguments))
-            }
-            Route::Assignment if is_one_store => holding(write_lock(py)?, inherited),
-            Route::Write | Route::Assignment => handle::writing(tokenizer, inherited),
-            Route::Session => in_session(tokenizer, inherited),
+        if let Some(result) = self.chat_natively(tokenizer, arguments)? {
+            return Ok(result);
         }
+        if private.is_in_call.get() {
+            return inherited();
+        }
+        self.count_slow_call(py, private.plan(tokenizer)?.get(), fallback.get())?;
+        settled(private.call(tokenizer, inherited)?)
+    }
+
+    fn chat_natively<'py>(&self, tokenizer: &Bound<'py, Handle>, arguments: Arguments<'_, 'py>) -> Served<'py> {
+        if self.route != Route::Chat {
+            return Ok(None);
+        }
+        let (py, positional) = (tokenizer.py(), PyTuple::new(tokenizer.py(), arguments.positional)?);
+        let result = shim(py)?.apply_chat_template.bind(py).call1((tokenizer, positional, arguments.named))?;
+        Ok(Some(result).filter(|result| !result.is_none()))
     }
 
     fn count_slow_call(&self, py: Python, plan: &Plan, why: Fallback) -> PyResult<()> {
         let (method, counts) = (self.name.to_str(py)?, plan.counts.get());
         match why {
-            _ if self.route == Route::Chat || method == "__repr__" => {}
+            _ if self.route == Route::Chat || ["__repr__", "_encode_without_added_tokens"].contains(&method) => {}
             Fallback::NoNativeForm => counts.count_slow_call(method, "it has no native form"),
             Fallback::Arguments => counts.count_slow_call(method, "its arguments have no native form"),
             Fallback::RuledOut => {
@@ -202,7 +226,7 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// The method that this stands in for, or the property's value.
+    /// The method that this wraps, or the property's value.
     fn bound<'py>(&self, tokenizer: &Bound<'py, Handle>) -> Outcome<'py> {
         let owner = self.owner.get().ok_or_else(|| PyTypeError::new_err("the method belongs to no class"))?;
         PySuper::new(owner.bind(tokenizer.py()), tokenizer)?.getattr(&self.name)
@@ -221,22 +245,12 @@ impl Dispatcher {
     }
 }
 
-fn on_view<'py>(tokenizer: &Bound<'py, Handle>, run: impl FnOnce(&Bound<'py, Handle>) -> Outcome<'py>) -> Outcome<'py> {
-    let (py, view) = (tokenizer.py(), handle::view(tokenizer)?);
-    let result = frames::inside(tokenizer, Frame::Call(view.clone().into_any().unbind()), || run(&view))?;
+fn settled(result: Object) -> Outcome {
+    let py = result.py();
     if result.get_type().is(&shim(py)?.batch_encoding) {
         shim(py)?.settle_encodings.call1(py, (&result,))?;
     }
     Ok(result)
-}
-
-/// What the method has changed is published even if it raises.
-fn in_session<'py>(tokenizer: &Bound<'py, Handle>, run: impl FnOnce() -> Outcome<'py>) -> Outcome<'py> {
-    let (py, session) = (tokenizer.py(), Rc::new(OnceCell::new()));
-    let result = frames::inside(tokenizer, Frame::Session(session.clone()), run);
-    let Some(session) = session.get() else { return result };
-    let finished = shim(py)?.finish.bind(py).call1((session, result.as_ref().ok()))?;
-    result.and(Ok(finished))
 }
 
 /// `None` where the call needs transformers' own code.
@@ -244,34 +258,18 @@ fn in_session<'py>(tokenizer: &Bound<'py, Handle>, run: impl FnOnce() -> Outcome
 fn natively<'py>(
     index: usize,
     tokenizer: &Bound<'py, Handle>,
+    state: &State,
     Arguments { positional: args, named: kwargs }: Arguments<'_, 'py>,
     fallback: &Cell<Fallback>,
-) -> PyResult<Option<Object<'py>>> {
-    let native = &NATIVES[index];
-    loop {
-        let mut loaded = tokenizer.get().load();
-        let Some(state) = &*loaded else { return Ok(None) };
-        if !state.is_current(tokenizer, native.scope)? {
-            if state.role == Role::View {
-                return Ok(None);
-            }
-            loaded = handle::current(tokenizer, native.scope)?;
-        }
+) -> Served<'py> {
+    if state.plan.get().served >> index & 1 == 0 {
         fallback.set(Fallback::RuledOut);
-        let Some(state) = loaded.as_deref().filter(|state| state.plan.get().served >> index & 1 == 1) else {
-            return Ok(None);
-        };
-        fallback.set(Fallback::Arguments);
-        let call = Call { tokenizer, state, args, kwargs, fallback, raised: Cell::new(None) };
-        let result = (native.serve)(&call)?;
-        if let Some(error) = call.raised.take() {
-            return Err(error);
-        }
-        // A call also declines when a write began while it read the attributes.
-        if result.is_some() || !state.is_retired() {
-            return Ok(result);
-        }
+        return Ok(None);
     }
+    fallback.set(Fallback::Arguments);
+    let call = Call { tokenizer, state, args, kwargs, fallback, raised: Cell::new(None) };
+    let result = (NATIVES[index].serve)(&call)?;
+    call.raised.take().map_or(Ok(result), Err)
 }
 
 /// Without a GIL, spares the threads that call through this object from fighting over its count. Only the collector

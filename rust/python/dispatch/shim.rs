@@ -10,7 +10,6 @@ use pyo3::types::PyType;
 pub struct Shim {
     /// A tokenizer's `__dict__`, without handing its backend out.
     pub get_attributes: Py<PyAny>,
-    pub set_attributes: Py<PyAny>,
     /// What a tokenizer's backend and class are now, as a `Plan`. The lock is held.
     pub read_plan: Py<PyAny>,
     /// Whether a `Plan` still matches the backend, and whether it will until the version moves.
@@ -21,12 +20,13 @@ pub struct Shim {
     /// For libraries that pickle a method's function with its closure.
     pub reduce_dispatcher: Py<PyAny>,
 
-    /// `Session`, and its methods.
-    pub session: Py<PyType>,
+    /// `Isolation`, and its methods.
+    pub isolation: Py<PyType>,
     pub assign: Py<PyAny>,
-    pub overlay: Py<PyAny>,
-    pub publish: Py<PyAny>,
-    pub catch_up: Py<PyAny>,
+    pub store: Py<PyAny>,
+    pub private_plan: Py<PyAny>,
+    pub begin_call: Py<PyAny>,
+    pub end_call: Py<PyAny>,
     pub finish: Py<PyAny>,
 
     /// The classes of a result and of its `encodings`.
@@ -47,5 +47,5 @@ pub fn connect(py: Python, shim: Shim) {
 
 #[inline]
 pub fn shim(py: Python<'_>) -> PyResult<&Shim> {
-    SHIM.get(py).ok_or_else(|| PyRuntimeError::new_err("tokpool._tokenizer has not been imported"))
+    SHIM.get(py).ok_or_else(|| PyRuntimeError::new_err("tokpool._shim.tokenizer has not been imported"))
 }

@@ -1,9 +1,9 @@
-//! What calls read, and the checks that tell a call whether it is still current. `_state.py` describes them.
+//! What calls read, and the checks that tell a call whether it is still current. `_state/shared.py` describes them.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyFrozenSet, PyInt};
+use pyo3::types::{PyDict, PyFrozenSet, PyInt, PyString};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use super::bindings::Bindings;
@@ -54,6 +54,7 @@ pub struct Plan {
     pub counts: Py<Counts>,
     pub bindings: Py<Bindings>,
     pub written_whole: Py<PyFrozenSet>,
+    pub written_by_users: Py<PyFrozenSet>,
 }
 
 #[pymethods]
@@ -76,6 +77,7 @@ impl Plan {
             counts: shared.getattr(intern!(py, "counts"))?.extract()?,
             bindings: code_check.getattr(intern!(py, "bindings"))?.extract()?,
             written_whole: code_check.getattr(intern!(py, "written_whole"))?.extract()?,
+            written_by_users: code_check.getattr(intern!(py, "written_by_users"))?.extract()?,
             shared: shared.unbind(),
             snapshot: snapshot.unbind(),
             code_check: code_check.unbind(),
@@ -102,12 +104,10 @@ pub enum Scope {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    /// `attributes` is the tokenizer's own `__dict__`.
+    /// `attributes` is the tokenizer's own `__dict__`, or a method's.
     Live,
     /// A write is under way, and `attributes` is a copy from before it.
     BeforeWrite,
-    /// It belongs to a view.
-    View,
 }
 
 pub struct State {
@@ -150,13 +150,16 @@ impl State {
     #[inline]
     pub fn is_current(&self, tokenizer: &Bound<PyAny>, scope: Scope) -> PyResult<bool> {
         let (py, plan) = (tokenizer.py(), self.plan.get());
-        if self.is_retired()
-            || self.attributes.bind(py).len() != self.size
-            || !plan.bindings.get().classes_hold(tokenizer)
+        if self.is_retired() || self.attributes.bind(py).len() != self.size || !plan.bindings.get().hold_for(tokenizer)
         {
             return Ok(false);
         }
         self.freshness.matches(&plan.version.get().0, || self.compare(tokenizer, scope))
+    }
+
+    /// Whether it was found to match a backend that nobody else held, and still does.
+    pub fn is_settled(&self) -> bool {
+        self.freshness.matches(&self.plan.get().version.get().0, || Err(())).is_ok()
     }
 
     #[cold]
@@ -164,7 +167,6 @@ impl State {
         let py = tokenizer.py();
         self.quiet_length.store(quiet_length(self.attributes.bind(py)), Relaxed);
         match self.role {
-            Role::View => Ok((true, false)),
             // Whoever holds the backend must see its own edit, which this state may lack.
             Role::BeforeWrite => Ok((false, false)),
             Role::Live => shim(py)?.compare.call1(py, (tokenizer, &self.plan, scope as u8))?.extract(py),
@@ -178,10 +180,15 @@ fn quiet_length(attributes: &Bound<PyDict>) -> usize {
     limit.map_or(0, |limit| limit.try_into().unwrap_or(usize::MAX))
 }
 
-/// With the two containers that transformers changes in place copied too.
+/// The attributes that transformers changes in place.
+pub fn token_stores(py: Python<'_>) -> [&Bound<'_, PyString>; 2] {
+    [intern!(py, "_special_tokens_map"), intern!(py, "_extra_special_tokens")]
+}
+
+/// With those copied too.
 pub fn copy_attributes<'py>(attributes: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyDict>> {
     let (py, copy) = (attributes.py(), attributes.copy()?);
-    for name in [intern!(py, "_special_tokens_map"), intern!(py, "_extra_special_tokens")] {
+    for name in token_stores(py) {
         if let Some(container) = copy.get_item(name)? {
             copy.set_item(name, container.call_method0(intern!(py, "copy"))?)?;
         }

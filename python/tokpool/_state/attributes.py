@@ -1,0 +1,21 @@
+"""A tokenizer's attributes, as all threads see them."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from transformers import PreTrainedTokenizerFast
+
+from tokpool._native import Attribute
+
+# The descriptor of an instance's `__dict__`. Others get that through `Pooled`, which hands out the backend.
+DICT = next(vars(base)["__dict__"] for base in PreTrainedTokenizerFast.__mro__ if "__dict__" in vars(base))
+attributes_of: Callable[[Any], dict[str, Any]] = DICT.__get__
+
+
+def declare(cls: type, names: Iterable[str]) -> None:
+    """Gives the generated class an `Attribute` for each name, but for those of methods and properties."""
+    generated = next(base for base in cls.__mro__ if "_tokpool_dispatchers" in vars(base))
+    for name in set(names).difference(vars(generated), ["_tokenizer"]):
+        if not name.startswith("__") and not hasattr(inspect.getattr_static(cls, name, None), "__get__"):
+            setattr(generated, name, Attribute(name))
