@@ -17,6 +17,8 @@ class PrivateAttributes:
         self._initial, self.values = initial, values
         # Each name that was assigned, and whether it was only ever added to.
         self._is_sum: dict[str, bool] = {}
+        # Until then, only what is changed in place can differ.
+        self.may_be_written = False
 
     def get(self, name: str) -> Any:
         return self.values.get(name, ABSENT)
@@ -25,6 +27,7 @@ class PrivateAttributes:
         return self._initial.get(name, ABSENT)
 
     def put(self, name: str, value: Any) -> None:
+        self.may_be_written = True
         apply(self.values, {name: value})
 
     def assign(self, name: str, value: Any, author: FrameType) -> None:
@@ -33,7 +36,10 @@ class PrivateAttributes:
         self.put(name, value)
 
     def changes(self) -> dict[Any, Any]:
-        return _difference(self._initial, self.values)
+        initial, values = self._initial, self.values
+        if self.may_be_written or any(initial.get(name) != values.get(name) for name in (_TOKENS, _EXTRA_TOKENS)):
+            return _difference(initial, values)
+        return {}
 
     def changes_to(self, common: dict[str, Any], cls: type) -> dict[Any, Any]:
         """The same for the attributes as they are now, so that a counter keeps what other threads have added."""
@@ -65,12 +71,11 @@ def apply(attributes: dict[str, Any], changes: dict[Any, Any]) -> None:
 
 def _difference(before: dict[str, Any], after: dict[str, Any]) -> dict[Any, Any]:
     changes: dict[Any, Any] = dict.fromkeys(before.keys() - after.keys(), ABSENT)
-    for name, value in after.copy().items():
-        earlier = before.get(name, ABSENT)
-        if value is earlier:
-            continue
+    for name in [name for name, value in after.items() if value is not before.get(name, ABSENT)]:
+        value, earlier = after[name], before.get(name, ABSENT)
         if name == _TOKENS and earlier is not ABSENT:
-            changes |= {(_TOKENS, key): token for key, token in _difference(earlier, value).items()}
+            if value != earlier:
+                changes |= {(_TOKENS, key): token for key, token in _difference(earlier, value).items()}
         # An equal object is still another one, which someone may go on to change.
         elif type(value) is not type(earlier) or not _is_compared_by_value(name, value) or value != earlier:
             changes[name] = value

@@ -128,17 +128,18 @@ def take_back(shared: SharedBackend, lent: dict[SharedBackend, PrivateBackend]) 
     """Its edits have been passed on."""
     private = lent[shared]
     is_whole = private._latest is not None
+    if private.is_exposed and private.may_be_edited and is_whole and private.is_held():
+        _native.locked(_native.write_lock(), shared.keep, private)
+        del lent[shared]
+        return
+    private.may_be_edited = False
+    # With the model, it would seem to be one more holder of that.
+    private.backend.model = _NO_MODEL
     if private.is_exposed:
-        # Its model is the common one, and may have been edited or kept.
-        shared.version.advance()
-        if is_whole and private.is_held():
-            _native.locked(_native.write_lock(), shared.keep, private)
-            del lent[shared]
-            return
+        shared.look_at_the_model()
+    private.is_exposed = False
     del lent[shared]
     if is_whole and private.followed.model is shared.snapshot.model and len(shared.idle) < _MOST_IDLE:
-        # With the model, it would seem to be one more holder of that.
-        private.backend.model, private.may_be_edited, private.is_exposed = _NO_MODEL, False, False
         shared.idle.append(private)
 
 

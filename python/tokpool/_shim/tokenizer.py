@@ -11,7 +11,6 @@ from transformers import BatchEncoding, PreTrainedTokenizerFast
 
 from tokpool import _native
 from tokpool._extras.methods import Extras
-from tokpool._isolation.attributes import apply
 from tokpool._isolation.calls import users_frame
 from tokpool._isolation.isolation import Isolation
 from tokpool._shim import chat, copying, encodings, interface, routes
@@ -66,7 +65,7 @@ class Pooled(_native.Handle):
             attributes = isolation.attributes.values
             if users_frame(self) is None:
                 return attributes
-            isolation.may_hold_backend = True
+            isolation.may_hold_backend = isolation.attributes.may_be_written = True
         if not _native.is_writing(self) and (shared := plans.shared_of(self)):
             shared.hand_out()
         return attributes
@@ -74,7 +73,8 @@ class Pooled(_native.Handle):
     @__dict__.setter
     def __dict__(self, attributes: dict[str, Any]) -> None:
         if isolation := _native.isolation(self):
-            apply(isolation.attributes.values, dict.fromkeys(isolation.attributes.values, ABSENT) | attributes)
+            for name, value in (dict.fromkeys(isolation.attributes.values, ABSENT) | attributes).items():
+                isolation.attributes.put(name, value)
         else:
             _native.write(self, DICT.__set__, self, attributes)
 

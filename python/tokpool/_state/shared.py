@@ -31,6 +31,10 @@ from tokpool._state.snapshot import EVERYTHING, Snapshot
 logger = logging.getLogger("tokpool")
 
 
+class _OwnEdit(threading.local):
+    serial = 0
+
+
 class SharedBackend:
     """One for each common backend. Shallow copies of a tokenizer have the same."""
 
@@ -58,7 +62,7 @@ class SharedBackend:
         self._trained = False
         # The serial numbers of the last snapshots with new tokens, with an edit of unknown authorship, and with
         # an edit by this thread.
-        self._last_addition, self._last_found_edit, self._last_own_edit = 0, 0, threading.local()
+        self._last_addition, self._last_found_edit, self._last_own_edit = 0, 0, _OwnEdit()
         self.install_reporters(backend, None)
 
     def __del__(self) -> None:
@@ -127,14 +131,18 @@ class SharedBackend:
 
     def is_edited_since(self, snapshot: Snapshot, *, by_anyone: bool) -> bool:
         """By this thread, or with `by_anyone`, in a way that leaves open which thread it was."""
-        own = getattr(self._last_own_edit, "serial", 0)
-        return snapshot.serial < max(own, self._last_found_edit if by_anyone else 0)
+        return snapshot.serial < self._last_own_edit.serial or (by_anyone and snapshot.serial < self._last_found_edit)
 
     def refresh(self) -> None:
         """Has the next snapshot take all of the backend again."""
         self._additions, self._trained = None, not self.snapshot.borrows_model
         self._last_own_edit.serial = self.snapshot.serial + 1
         self.version.advance()
+
+    def look_at_the_model(self) -> None:
+        """After a method that may have edited or kept it."""
+        if not self.snapshot.has_model(self.backend) or self._is_model_held():
+            self.version.advance()
 
     def keep(self, private: Any) -> None:
         """The caller holds the lock."""
@@ -158,7 +166,7 @@ class SharedBackend:
         self._additions = None if known is None else known | added
         # Another thread may have added the same tokens first.
         serial = self._last_addition if self._additions == {} else snapshot.serial + 1
-        self._last_own_edit.serial = max(serial, getattr(self._last_own_edit, "serial", 0))
+        self._last_own_edit.serial = max(serial, self._last_own_edit.serial)
         return result
 
     def backend_to_read(self, snapshot: Snapshot) -> Tokenizer:

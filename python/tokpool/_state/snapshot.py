@@ -24,6 +24,7 @@ _MODEL_SETTINGS = (
     *("dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix", "fuse_unk", "byte_fallback"),
     *("ignore_merges", "max_input_chars_per_word", *_SAMPLING),
 )
+_METHODS = frozenset(dir(Tokenizer)) - {*OPTIONS, "decode"}
 # A part with more JSON than this holds a character map, and is compared step by step.
 _LARGE = 1 << 14
 
@@ -88,7 +89,7 @@ class Snapshot(NamedTuple):
 
     def patched_methods(self) -> list[str]:
         """The others that are replaced there."""
-        return [name for name in self.options if name not in (*OPTIONS, "decode") and hasattr(Tokenizer, name)]
+        return sorted(_METHODS.intersection(self.options))
 
     def values(self) -> dict[str, Any]:
         """All that can be `put` into a backend, but for the model."""
