@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -195,3 +196,13 @@ def test_offsets_that_are_kept_between_calls_and_those_that_are_not():
         offsets = assert_same(zoo.pair("gpt2"), lambda t, shift=shift: t(shift + text, return_offsets_mapping=True))
     starts, ends = np.array(offsets["offset_mapping"]).T
     assert starts.max() > 4096 and (ends - starts).max() > 16
+
+
+def test_the_count_of_a_ready_made_int_survives_taking_it_out_of_a_list():
+    tok = zoo.pair("gpt2")[1]
+    [id] = tok.encode(" harbour")
+    for _ in range(3):
+        assert tok.encode(" harbour").pop() is id or sys.version_info >= (3, 15)
+    before = sys.getrefcount(id)
+    tok.encode(" harbour").pop()
+    assert sys.getrefcount(id) == before or sys.version_info < (3, 12)

@@ -135,9 +135,9 @@ unsafe fn immortalize(object: *mut ffi::PyObject) {
         (*object).ob_ref_shared = 0.into();
     }
     #[cfg(not(Py_GIL_DISABLED))]
-    // SAFETY: the count is an object's first word. From 3.12 on, bit 31 of it means immortal. 3.11
-    // keeps counting, but 2^62 releases would take centuries.
+    // SAFETY: the count is an object's first word. From 3.12 on that also holds the marks of an immortal object, which
+    // differ between releases, so it is taken from one. 3.11 keeps counting, but 2^62 releases would take centuries.
     unsafe {
-        *object.cast::<i64>() = if cfg!(Py_3_12) { 3 << 30 } else { 1 << 62 };
+        *object.cast::<i64>() = if cfg!(Py_3_12) { *ffi::Py_None().cast::<i64>() } else { 1 << 62 };
     }
 }
