@@ -6,6 +6,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from tokpool import _native
+from tokpool._errors import reraise
 from tokpool._tiktoken import pattern
 
 # Letters, marks and digits from each of Unicode's latest versions, which the two must class alike.
@@ -17,7 +18,7 @@ _DEEPEST = 6
 
 
 class Core:
-    """Stands in for an `Encoding`'s `_core_bpe`, to which it leaves decoding and all that is unusual."""
+    """Takes the place of an `Encoding`'s `_core_bpe`, to which it leaves decoding and all that is unusual."""
 
     def __init__(self, encoding: Any) -> None:
         self.own, self.counts = encoding._core_bpe, _native.Counts()
@@ -33,7 +34,11 @@ class Core:
         self.engine = _native.engine_of_ranks(encoding._mergeable_ranks, json.dumps(steps).encode(), specials)
         if reason := self.engine.slow_reason:
             raise ValueError(reason)
-        if _native.encode_ranked(self.engine, _native.Counts(), _PROBE, False, 0) != self.own.encode_ordinary(_PROBE):
+        try:
+            expected = self.own.encode_ordinary(_PROBE)
+        except BaseException as error:
+            reraise(error)  # tiktoken panics where its pattern matches nothing
+        if _native.encode_ranked(self.engine, _native.Counts(), _PROBE, False, 0) != expected:
             raise ValueError("this release of tiktoken has another version of Unicode")
 
     def __getattr__(self, name: str) -> Any:
