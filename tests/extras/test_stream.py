@@ -110,3 +110,18 @@ def test_a_stream_says_where_it_stopped(name, at_once, stop, include, text, cons
     ids = tok.encode("one two<|endoftext|> three four", add_special_tokens=False)
     assert "".join([*map(stream.step, [iter(ids)] if at_once else ids), stream.finish()]) == text
     assert (stream.consumed, stream.stopped) == (consumed, {5: None, 4: "thr", 3: tok.eos_token_id}[consumed])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "text"), [("one two|", "", "one two three four"), ("two|", "2", "one two2 three four")]
+)
+def test_text_goes_on_after_a_classs_own_decode_has_shortened_earlier_text(old, new, text):
+    own = copy.copy(tok := zoo.pair("gpt2")[1])
+    own.decode = lambda ids, **options: tok.decode(ids, **options).replace(old, new)
+    assert "".join(pieces(own, tok.encode("one two| three four"))) == text
+
+
+def test_whispers_text_follows_its_prompt():
+    tok = zoo.pair("whisper")[1]
+    ids = [*tok.get_prompt_ids("a long list of harbour names").tolist(), *tok.encode(" two barges")]
+    assert "".join(pieces(tok, ids, skip_special_tokens=True)) == " two barges"

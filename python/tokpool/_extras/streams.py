@@ -1,5 +1,6 @@
 """`decode_stream`: its arguments, and the decoding of those tokenizers that native code has no table for."""
 
+import difflib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -42,6 +43,8 @@ class _Window:
         self._skipped = set(tokenizer.all_special_ids) if skip_special_tokens else set()
         self._window: list[int] = []
         self._text, self._sent, self._unsure = "", 0, 0
+        # The start of the text that has been returned, as it read then.
+        self._returned = ""
         # How many of the last ids have each only added replacement characters.
         self._broken = 0
         ids = _native.checked_ids(prompt_ids, "prompt_ids")
@@ -59,6 +62,8 @@ class _Window:
             self._window.append(id)
         before, self._text = self._text, self._decode(self._window)
         whole = len(self._text.rstrip("\ufffd"))
+        if not self._text.startswith(self._returned) and self._text.count("\ufffd") <= self._returned.count("\ufffd"):
+            self._follow_rewritten_text()
         if whole == len(self._text) or len(self._text) < len(before):
             self._broken = 0
         else:
@@ -68,7 +73,14 @@ class _Window:
         new = self._take(max(whole, len(self._text) - _UNFINISHED) if is_invalid else whole)
         if len(self._window) >= (4 if self._broken else 2) * _CONTEXT:
             self._shorten()
+        if not self._text.endswith("\ufffd") or is_invalid:
+            self._returned = self._text[: self._sent]
         return new
+
+    def _follow_rewritten_text(self) -> None:
+        """A class's own `decode` may shorten or change what it gave before. The new text starts after what is left."""
+        *left, _ = difflib.SequenceMatcher(None, self._returned, self._text, autojunk=False).get_matching_blocks()
+        self._sent = left[-1].b + left[-1].size if left else 0
 
     def _repeats_nothing(self, before: int | None, id: int) -> bool:
         """A run of ids that are skipped or unknown must not push the context out."""
@@ -89,7 +101,7 @@ class _Window:
             if not text.startswith("\ufffd") or self._text.endswith(text):
                 break
         self._sent = max(0, self._sent - len(self._text) + len(text))
-        self._window, self._text = self._window[-keep:], text
+        self._window, self._text, self._returned = self._window[-keep:], text, text[: self._sent]
 
     def _decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=self._skip, clean_up_tokenization_spaces=False))
