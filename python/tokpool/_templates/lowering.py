@@ -8,6 +8,7 @@ import functools
 import json
 import math
 import re
+import unicodedata
 from types import GeneratorType
 from typing import Any
 
@@ -32,6 +33,10 @@ def lower(template: nodes.Template) -> tuple[str, set[str]]:
     """The program's JSON, and the formats in which it asks for the time."""
     if find_undeclared(template.body, ("self",)) or template.find(nodes.Extends) or template.find(nodes.Block):
         raise ValueError("the template refers to templates or blocks")
+    # Jinja2 writes these as Python's identifiers, and Python takes those for one that have the same NFKC form.
+    named: Any = template.find_all((nodes.Name, nodes.NSRef, nodes.Macro, nodes.Keyword))
+    if not all(unicodedata.is_normalized("NFKC", getattr(node, "name", None) or node.key) for node in named):
+        raise ValueError("Python would fold one of the template's names")
     program, root = _Program(), Symbols()
     root.analyze_node(template)
     block = _Scope(program, root, None).block(template.body)
