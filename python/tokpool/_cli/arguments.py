@@ -25,8 +25,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         help="your own prompts or requests: text with one a line, JSON, JSON Lines, CSV or TSV",
     )
     checking.add_argument("--field", metavar="NAME", help="the key or column that holds the prompt")
-    # Keeps these abbreviations of --file, which --field would make ambiguous.
-    checking.add_argument("--f", "--fi", dest="file", type=Path, action="append", help=argparse.SUPPRESS)
     checking.add_argument("--json", action="store_true", help="print the report as JSON")
     checking.add_argument("--trust-remote-code", action="store_true", help="run the model's own tokenizer code")
 
