@@ -4,6 +4,7 @@ import subprocess
 import sys
 from unittest import mock
 
+import pandas
 import pytest
 import tokpool
 import zoo
@@ -31,7 +32,7 @@ COLUMNS = {
     "slice": lambda rows: pa.array(["before", *rows, "after"])[1:-1],
     "chunks": lambda rows: pa.chunked_array([rows[:2], [], rows[2:]], pa.string()),
     "polars": lambda rows: pytest.importorskip("polars").Series(rows),
-    "pandas": lambda rows: pytest.importorskip("pandas").Series(rows),
+    "pandas": lambda rows: pandas.Series(rows),
 }
 
 

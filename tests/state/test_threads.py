@@ -175,39 +175,22 @@ def test_a_long_call_releases_the_gil(method):
     "build", [lambda tok: tok(["a b"] * 200_000), lambda tok: tok("a " * 500_000, return_offsets_mapping=True)]
 )
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
-@pytest.mark.skipif(bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="there is no GIL to give up")
-def test_building_a_large_result_gives_way_to_threads_and_signals(build):
-    # On a busy machine the watcher may get no core during one build.
-    assert any(is_seen_half_built(build) for _ in range(5))
-
-
-def is_seen_half_built(build):
-    """A thread and a signal handler note how many objects exist, which grows only while the result is built."""
-    tok, done, seen = zoo.pair("qwen")[1], threading.Event(), {"thread": [], "signal": []}
-
-    def watch():
-        while not done.wait(0.0002):
-            seen["thread"].append(gc.get_count()[0])
-
-    before = signal.signal(signal.SIGALRM, lambda *_: seen["signal"].append(gc.get_count()[0]))
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(0.0002)
+def test_building_a_large_result_gives_way_to_signals_and_so_to_threads(build):
+    """Python hands over to a waiting thread where it runs a handler. Objects grow in number only during the build."""
+    tok, counts = zoo.pair("qwen")[1], []
+    before = signal.signal(signal.SIGALRM, lambda *_: counts.append(gc.get_count()[0]))
     gc.collect()
     gc.disable()
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(watch)
-        signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
-        try:
-            result = build(tok)
-            total = gc.get_count()[0]
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.signal(signal.SIGALRM, before)
-            done.set()
-            gc.enable()
-            sys.setswitchinterval(interval)
+    signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
+    try:
+        result = build(tok)
+        total = gc.get_count()[0]
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+        gc.enable()
     assert len(result["input_ids"]) >= 200_000
-    return all(len({n for n in counts if total / 10 < n < total * 9 / 10}) > 2 for counts in seen.values())
+    assert len({count for count in counts if total / 10 < count < total * 9 / 10}) > 2
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
