@@ -40,7 +40,7 @@ def fingerprints(group: str) -> set[tuple[str, str]]:
     if group == "ranks":
         return set(of_ranked_classes())
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()))
-    graph, found = Graph(type(tokenizer), vars(tokenizer)), set[tuple[str, str]]()
+    graph, found = Graph(type(tokenizer), frozenset(vars(tokenizer))), set[tuple[str, str]]()
     for replacement in (*check.NATIVE.values(), *check.IN_PYTHON.values()):
         if replacement.group == group:
             reached = check.walk(graph, check.roots(replacement), replacement.leaves)
@@ -57,21 +57,23 @@ def fingerprints(group: str) -> set[tuple[str, str]]:
 
 def of_ranked_classes() -> Iterator[tuple[str, str]]:
     """Of the class that the tests run over tiktoken, and of mistral-common's."""
-    import tiktoken
-    from mistral_common.tokens.tokenizers.tekken import Tekkenizer
-    from tokpool._tiktoken import shortcuts
-    from transformers import MistralCommonBackend
-    from transformers.dynamic_module_utils import get_class_from_dynamic_module
-    from transformers.tokenization_python import Trie
+    import mistral_common
+    from tokpool._fingerprints import check
+    from tokpool._fingerprints.graph import Graph
+    from tokpool._tiktoken import core
+    from transformers import AutoTokenizer, MistralCommonBackend
 
-    file, name = os.environ.get("RANKED_CLASS", f"{ROOT}/tests/data/tokenization_ranked.py:RankedTokenizer").rsplit(
-        ":", 1
-    )
-    remote = get_class_from_dynamic_module(f"{Path(file).stem}.{name}", Path(file).parent)
-    places = {remote: (*shortcuts.ROUND_TRIP, *shortcuts.BARE_CALL, shortcuts.RUNS), Trie: shortcuts.TRIE}
-    places[MistralCommonBackend] = shortcuts.BARE_CALL
-    for cls, names in (places | dict.fromkeys((Tekkenizer, tiktoken.Encoding), ("encode",))).items():
-        yield from ((name, found) for name, found in shortcuts.Known(cls, names).fingerprints.items() if found)
+    sys.path.append(str(ROOT / "tests"))
+    ranked = importlib.import_module("ranked")
+    with tempfile.TemporaryDirectory() as folder:
+        remote = AutoTokenizer.from_pretrained(ranked.save(Path(folder)), trust_remote_code=True)
+    mistral = MistralCommonBackend(Path(mistral_common.__file__).with_name("data") / "tekken_240911.json")
+    *_, tekkenizer, encoding = core.paths(mistral)[0]
+    places = [(remote, "round trip"), (remote, "bare call"), (remote, "runs"), (remote.tokens_trie, "split")]
+    for instance, name in [*places, (mistral, "bare call"), (tekkenizer, "encode"), (encoding, "encode")]:
+        graph, replacement = Graph(type(instance), frozenset(vars(instance)), follows_class=True), check.IN_PYTHON[name]
+        for reached, found in check.walk(graph, check.roots(replacement), replacement.leaves):
+            yield str(reached), found.fingerprint
 
 
 def with_group(record: dict[str, Any], release: str, group: str, found: set[tuple[str, str]]) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def not_native(tokenizer: Any) -> list[str]:
     found = [f"transformers' own code runs for {', '.join(names)}: {reason}" for reason, names in methods.items()]
     if tokenizer.chat_template is None:
         return found
-    if reason := plan.code_check.in_python().reasons.get("apply_chat_template"):
+    if reason := plan.code_check.why_unknown("apply_chat_template"):
         found.append(f"transformers' own code prepares chats: {reason}")
     if why := _why_jinja_renders(tokenizer):
         found.append(f"Jinja2 renders chats: {why}")

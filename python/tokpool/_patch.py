@@ -75,7 +75,7 @@ class _Loader:
 
     @classmethod
     def remove(cls, kind: Any) -> None:
-        """If another patch has been put on top, this one stays beneath it and does nothing."""
+        """If another patch has been put on top, this one stays under it and does nothing."""
         if isinstance(loader := vars(kind).get("from_pretrained"), cls):
             if loader._replaced is None:
                 del kind.from_pretrained

@@ -59,6 +59,8 @@ mod _native {
         // Panics become exceptions that carry their message and place. The hook is this library's alone.
         std::panic::set_hook(Box::new(crate::error::note_panic));
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        // Its stub would have to repeat the list.
+        module.delattr("__all__")?;
         work::read_environment(module.py())
     }
 

@@ -1,6 +1,7 @@
 """Patches on classes and instances apply to every call, and without them calls are native."""
 
 import inspect
+import operator
 from unittest import mock
 
 import pytest
@@ -9,6 +10,7 @@ import transformers
 import zoo
 from model_classes import build
 from same import assert_same, is_native, is_qualified
+from tokenizers import Tokenizer
 from tokpool import _native
 from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
@@ -93,3 +95,27 @@ def test_methods_look_like_the_models_own(bert):
         want, got = (getattr(tok, name) for tok in bert)
         assert inspect.ismethod(got)
         assert (inspect.signature(got), got.__doc__, got.__name__) == (inspect.signature(want), want.__doc__, name)
+
+
+@pytest.mark.parametrize("where", ["instance", "method", "class"])
+def test_a_patch_of_the_backends_method_applies_with_the_calls_options(where, monkeypatch):
+    def lowering(real):
+        return lambda *args, **options: real(*args[:-1], [text.lower() for text in args[-1]], **options)
+
+    def patch(tok):
+        tok._tokenizer.encode_batch = lowering(tok._tokenizer.encode_batch)
+
+    cls = type("Patching", (PreTrainedTokenizerFast,), {"patch": patch})
+    reference = cls(tokenizer_object=zoo.SHAPES["qwen"][1](), pad_token="<pad>")
+    tokenizers = reference, tokpool.wrap(reference)
+    before = assert_same(tokenizers, lambda tok: tok.encode("THE LOG"))
+    if where == "class":
+        monkeypatch.setattr(Tokenizer, "encode_batch", lowering(Tokenizer.encode_batch))
+    else:
+        list(map(patch if where == "instance" else operator.methodcaller("patch"), tokenizers))
+    assert assert_same(tokenizers, lambda tok: tok.encode("THE LOG")) != before
+    assert_same(tokenizers, lambda tok: tok(["THE LOG LISTS", "A"], padding=True, truncation=True, max_length=2))
+    assert tokenizers[1].backend_tokenizer.truncation is None
+    if where != "class":
+        with pytest.raises(TypeError, match="encode_batch is patched"):
+            tokpool.wrap(reference)

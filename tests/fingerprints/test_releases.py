@@ -1,7 +1,8 @@
-"""Code that tokpool does not know is run, never stood in for. Each test has an interpreter with edited libraries."""
+"""Code that tokpool does not know is run, never replaced. Each test has an interpreter with edited libraries."""
 
 import ast
 import json
+import operator
 import os
 import subprocess
 import sys
@@ -166,14 +167,33 @@ def test_a_function_with_other_code_than_its_file_is_not_known():
 
 
 @qualified
-def test_a_patch_of_the_results_class_applies_at_once_and_of_a_module_after_a_change():
+def test_a_patch_of_the_results_class_or_of_a_module_applies_at_once_and_ends():
     tokenizers = zoo.fresh_pair("qwen")
     with mock.patch.object(BatchEncoding, "convert_to_tensors", lambda self, **_: self.pop("attention_mask", None)):
         assert list(assert_same(tokenizers, lambda tok: tok("a"))) == ["input_ids"]
     assert is_native(lambda: tokenizers[1]("a"))
     with mock.patch.object(tokenization_utils_base, "to_py_obj", lambda _: [70]):
-        tokenizers[1].refresh()
         assert assert_same(tokenizers, lambda tok: tok.decode([71])) == tokenizers[0].decode([70])
+    assert is_native(lambda: tokenizers[1].decode([71]))
+
+
+@qualified
+def test_patched_defaults_apply_after_a_refresh():
+    tokenizers, base = zoo.fresh_pair("bert"), tokenization_utils_base.PreTrainedTokenizerBase
+    chat = {"conversation": [{"role": "user", "content": "a"}], "chat_template": "{{ add_generation_prompt }}"}
+
+    def results(tok):
+        return tok.decode([101, 1037]), tok.apply_chat_template(**chat)["input_ids"]
+
+    before = assert_same(tokenizers, results)
+    defaults = (None, None, None, True, *base.apply_chat_template.__defaults__[4:])
+    with (
+        mock.patch.object(base.decode, "__defaults__", (True,)),
+        mock.patch.object(base.apply_chat_template, "__defaults__", defaults),
+    ):
+        tokenizers[1].refresh()
+        assert all(map(operator.ne, assert_same(tokenizers, results), before))
+    tokenizers[1].refresh()
 
 
 def edits_are_seen(tokenizers):

@@ -16,7 +16,7 @@ import transformers
 import zoo
 from hypothesis import given
 from hypothesis import strategies as st
-from ranked import CLASS, PATTERN, SPECIALS, ranks, save
+from ranked import PATTERN, SPECIALS, ranks, save
 from same import assert_same, assert_same_outcome, is_qualified, plain
 from strategies import options, texts
 from tokpool._cli.check import samples
@@ -95,7 +95,7 @@ def test_the_engine_and_the_shortcuts_are_taken(tokenizers):
     finally:
         sys.setprofile(None)
     assert tokpool.info(tok)["tokens_encoded"] - before >= 2 * count - 4
-    if is_qualified("ranks") and (tok.__class__.__name__ == CLASS or core.paths(tok)[0][-2].__dict__.get("encode")):
+    if is_qualified("ranks"):
         assert len(calls) < 200
         skipped = {"_split_whitespaces_or_nonwhitespaces", "cut_text", "_convert_token_to_id", "prepare_for_model"}
         assert not skipped & set(calls)
@@ -119,9 +119,28 @@ def test_added_tokens_and_copies(folder, added):
         assert_same((reference, twin), lambda t: t(text))
 
 
-def test_a_patch_of_what_is_stood_in_for_applies(kimi):
+def test_a_patch_of_what_a_shortcut_skips_applies(kimi):
     with mock.patch.object(type(kimi[0]), "_convert_token_to_id", lambda *_: 7):
         assert assert_same(kimi, lambda tok: tok("a log"))["input_ids"] == [7, 7]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "patch"),
+    [
+        (transformers.BatchEncoding, "convert_to_tensors", lambda self, **_: self.pop("attention_mask", None)),
+        (transformers.PreTrainedTokenizerBase, "_pad", lambda self, inputs, **_: {"input_ids": [7]}),
+        (transformers.tokenization_utils_base, "to_py_obj", lambda value: value),
+        (transformers.PreTrainedTokenizer, "num_special_tokens_to_add", lambda *_, **__: 1 / 0),
+    ],
+)
+def test_a_patch_of_a_base_class_or_a_module_applies(tokenizers, owner, name, patch):
+    with mock.patch.object(owner, name, patch):
+        assert_same_outcome(tokenizers, lambda tok: tok("a log"))
+
+
+def test_a_pattern_that_can_match_nothing_is_left_to_tiktoken():
+    encoding = tiktoken.Encoding("n", pat_str=r"[b-z]*", mergeable_ranks=ranks(), special_tokens={})
+    assert "cannot process" in core.install(encoding)
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)

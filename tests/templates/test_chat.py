@@ -6,7 +6,6 @@ import enum
 import operator
 import os
 import re
-import sys
 import time
 from unittest import mock
 
@@ -147,20 +146,12 @@ def test_what_gateways_and_trainers_pass_is_native(conversation, arguments, sani
 @pytest.mark.qualifies("chats")
 @pytest.mark.parametrize("extra", [{}, {"thinking": "hm"}, {"name": None}])
 @pytest.mark.parametrize("arguments", [{}, {"continue_final_message": True}, {"mood": np.bool_(False)}])
-def test_where_jinja_renders_a_plain_chat_is_not_prepared(extra, arguments):
+def test_a_chat_that_jinja_renders_counts_as_one_slow_call(extra, arguments):
     tokenizers, chat = zoo.pair("smollm2"), [{"role": "user", "content": "Two barges"} | extra]
     source = "{{ mood }}{{ messages[0] | list | string | wordwrap }}"
     arguments, before = arguments | {"chat_template": source + "{{ messages[0].content }}"}, slow_renders(tokenizers[1])
     assert assert_same(tokenizers, lambda tok: tok.apply_chat_template(chat, **arguments))
     assert slow_renders(tokenizers[1]) == before + 1
-    called = []
-    sys.setprofile(lambda frame, *_: called.append(frame.f_code.co_name))
-    try:
-        tokenizers[1].apply_chat_template(chat, **arguments)
-    finally:
-        sys.setprofile(None)
-    is_direct = is_qualified("chats") and not extra and "mood" not in arguments
-    assert ("render_jinja_template" in called) != is_direct
 
 
 def test_a_function_that_is_changed_gets_a_new_schema():
@@ -223,6 +214,8 @@ CYCLE.append(CYCLE)
     [
         ("{{ raise_exception('no') }}", None),
         ("{% if %}", None),
+        ("{% set ﬁ = 1 %}{% set fi = 2 %}{{ ﬁ }}", None),
+        ("{{ dict(ﬁ=1) }}", None),
         ("{{ x.__class__.__mro__ }}", "a"),
         ("{{ x.append(1) }}", []),
         ("{{ x | wordwrap(1) }}", "a b"),

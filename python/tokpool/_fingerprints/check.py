@@ -7,8 +7,8 @@ That code is whatever transformers' own method reaches, so a new helper or keywo
 import functools
 import importlib.resources
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from tokpool import _native
 from tokpool._fingerprints.graph import IMMATERIAL, Found, Graph, Name
@@ -16,6 +16,8 @@ from tokpool._fingerprints.graph import IMMATERIAL, Found, Graph, Name
 # Under "groups", the fingerprints that each name has had in a release that passed the group's tests. Under "releases",
 # which groups each release passed, which only tests and people read.
 RECORD: dict[str, Any] = json.loads(importlib.resources.files(__package__).joinpath("record.json").read_bytes())
+
+_Checked = TypeVar("_Checked")
 
 
 class Replacement(NamedTuple):
@@ -40,12 +42,25 @@ def _replacement(method: str) -> Replacement:
 
 NATIVE = {method: _replacement(method) for method in _native.native_methods()}
 _LEFT_BY_CHATS = ("get_chat_template", "_compile_jinja_template", "get_json_schema", "convert_to_tensors")
+_LEFT_BY_BARE_CALLS = (
+    *("tokenize", "convert_tokens_to_ids", "_text_to_ids", "build_inputs_with_special_tokens"),
+    *("_eventual_warn_about_too_long_sequence", "encode_marked_chat", "truncate_sequences"),
+)
 # What the Python package replaces.
 IN_PYTHON = {
     # Only its look at the ids, for where `_decode` is not known.
     "unbatching": Replacement("unbatching", ("decode",), ("_decode",)),
     "apply_chat_template": Replacement("chats", ("apply_chat_template",), (*_LEFT_BY_CHATS, "_mark_chat_inputs")),
     "sanitizing": Replacement("chats", ("apply_chat_template", "__call__"), (*_LEFT_BY_CHATS, "convert_tokens_to_ids")),
+    # Over tiktoken. transformers turns each id into its token, and then each token into its id.
+    "round trip": Replacement("ranks", ("_encode_plus",), ("encode", "prepare_for_model", "encode_marked_chat")),
+    # A call with one text and no options, beside the making of the ids.
+    "bare call": Replacement("ranks", ("__call__",), _LEFT_BY_BARE_CALLS),
+    # Kimi's loop over characters, which cuts long runs.
+    "runs": Replacement("ranks", ("_split_whitespaces_or_nonwhitespaces",)),
+    # Of transformers' `Trie`, and of mistral-common's `Tekkenizer` and tiktoken's `Encoding`.
+    "split": Replacement("ranks", ("split",)),
+    "encode": Replacement("ranks", ("encode",), ("num_special_tokens", "bos_id", "eos_id", "special_tokens_set")),
 }
 
 
@@ -66,17 +81,35 @@ class CodeCheck:
         self.unknown = {method: why for method, why in found.items() if why}
         self.reasons = {method: why.reason for method, why in self.unknown.items()}
         self.bindings = graph.bindings()
-        self._in_python: CodeCheck | None = None
 
-    def describes(self, cls: type, attributes: Iterable[str]) -> bool:
-        return self.cls is cls and self.own == watched(attributes) and self.bindings.hold()
+    def why_unknown(self, name: str) -> str | None:
+        """For an entry of `IN_PYTHON`, on the same kind of tokenizer."""
+        return why_unknown(name, self.cls, self.own)
 
-    def in_python(self) -> "CodeCheck":
-        """It is taken when it is first needed, which in many programs is never."""
-        code_check = self._in_python
-        if code_check is None or not code_check.bindings.hold():
-            code_check = self._in_python = CodeCheck(IN_PYTHON, Graph(self.cls, self.own))
-        return code_check
+
+def cached(make: Callable[..., _Checked]) -> Callable[..., _Checked]:
+    """Keeps what `make` gives for the latest arguments, each while its `bindings` hold."""
+    slot_of = functools.lru_cache(128)(lambda *arguments: [make(*arguments)])
+
+    def get(*arguments: Any) -> _Checked:
+        slot: list[Any] = slot_of(*arguments)
+        if slot[0] is not None and not slot[0].bindings.hold():
+            slot[0] = make(*arguments)
+        found: _Checked = slot[0]
+        return found
+
+    return get
+
+
+@cached
+def check_of(name: str, cls: type, own: frozenset[str]) -> CodeCheck:
+    """For one entry of `IN_PYTHON`. It is made when it is first needed, which in many programs is never."""
+    replacement = IN_PYTHON[name]
+    return CodeCheck({name: replacement}, Graph(cls, own, follows_class=replacement.group == "ranks"))
+
+
+def why_unknown(name: str, cls: type, own: frozenset[str]) -> str | None:
+    return check_of(name, cls, own).reasons.get(name)
 
 
 def roots(replacement: Replacement) -> list[Name]:

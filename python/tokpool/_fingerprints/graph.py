@@ -4,7 +4,7 @@ import enum
 import functools
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -31,7 +31,8 @@ class Name(NamedTuple):
 
     def __str__(self) -> str:
         owner = self.owner.__name__.removeprefix("transformers.") if self.owner else "tokenizer"
-        return f"{owner}.{self.attribute}"
+        # The name of remote code's module depends on where it was loaded from.
+        return f"{'remote' if owner.startswith('transformers_modules') else owner}.{self.attribute}"
 
 
 class Found(NamedTuple):
@@ -40,10 +41,13 @@ class Found(NamedTuple):
 
 
 class Graph:
-    """As seen from a tokenizer of class `cls` that has `own` in its `__dict__`."""
+    """As seen from a tokenizer of class `cls` that has `own` in its `__dict__`.
 
-    def __init__(self, cls: type, own: Collection[str]) -> None:
-        self.cls, self.own = cls, own
+    Code outside transformers and Jinja2 is known only by its name, but with `follows_class`, not the class's own.
+    """
+
+    def __init__(self, cls: type, own: frozenset[str] = frozenset(), *, follows_class: bool = False) -> None:
+        self.cls, self.own, self._follows_class = cls, own, follows_class
         self._found: dict[Name, Found] = {}
         # What each class and module held under the names that were looked for, with `_Absent` for nothing.
         self._seen: dict[Any, dict[str, Any]] = {}
@@ -111,7 +115,8 @@ class Graph:
 
     def _describe_function(self, function: FunctionType, owner: Any, inherited: Iterator[Any]) -> Found:
         code, module = function.__code__, function.__globals__.get("__name__", "")
-        outline = source.of_function(function) if _is_followed(module) else None
+        is_followed = _is_followed(module) or (self._follows_class and owner is None)
+        outline = source.of_function(function) if is_followed else None
         if outline is None:
             return Found(_by_name(module, code.co_qualname), [])
         # Its defaults and its closure can be replaced without its code.

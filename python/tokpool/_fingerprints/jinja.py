@@ -1,4 +1,4 @@
-"""Holds what native rendering stands in for against the record: Jinja2, and transformers' environment for it."""
+"""Holds what native rendering replaces against the record: Jinja2, and transformers' environment for it."""
 
 import importlib
 from collections.abc import Iterator

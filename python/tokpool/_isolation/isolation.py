@@ -10,7 +10,7 @@ from tokpool._isolation.calls import CallWrites, users_frame
 from tokpool._native import Attribute, Plan
 from tokpool._state.attributes import attributes_of, declare
 from tokpool._state.parts import ABSENT
-from tokpool._state.plan import plan_for
+from tokpool._state.plan import check_for, plan_of
 from tokpool._state.shared import SharedBackend
 from tokpool._state.snapshot import Snapshot
 
@@ -55,9 +55,10 @@ class Isolation:
 
     def plan(self) -> Plan:
         (shared, snapshot), common = self.snapshot(), self.common_plan
-        if snapshot is common.snapshot and common.code_check.bindings.hold() and not self.attributes.changes():
+        check = check_for(type(self._tokenizer), self.attributes.values)
+        if snapshot is common.snapshot and check is common.code_check and not self.attributes.changes():
             return common
-        return plan_for(type(self._tokenizer), self.attributes.values, shared, snapshot, common.code_check)
+        return plan_of(shared, snapshot, check)
 
     def assign(self, inherited: Callable[..., None], arguments: tuple[Any, ...]) -> None:
         """Around `__setattr__` and `__delattr__`, which end in `store` for a name that has been declared."""

@@ -1,4 +1,4 @@
-"""`apply_chat_template`: wholly native where transformers' preparation of messages is known, else beneath it."""
+"""`apply_chat_template`: wholly native where transformers' preparation of messages is known, else through `hook`."""
 
 import functools
 import re
@@ -15,9 +15,6 @@ from tokpool._templates import tools as functions
 from tokpool._templates.sanitizing import Sanitizer
 from tokpool._templates.template import CONTINUATION, DeclinedError, Rendered
 
-# Takes the reason for a slow call.
-Counter = Callable[[str], None]
-
 _SEQUENCES = (list, tuple)
 _GENERATION = re.compile(r"\{%-?\s*generation\s*-?%\}")
 # Keywords that collide with arguments of transformers' own functions.
@@ -28,11 +25,10 @@ def natively(tokenizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | Non
     """The result, or None if transformers' own method must run."""
     plan = _native.plan(tokenizer)
     before = tokenizer.chat_template
-    count = functools.partial(plan.shared.counts.count_slow_call, "apply_chat_template")
     try:
-        result = known(tokenizer, plan.code_check.in_python().reasons, count, *args, **kwargs or {})
+        result = known(tokenizer, plan.code_check.why_unknown, *args, **kwargs or {})
     except DeclinedError as declined:
-        count(str(declined))
+        plan.shared.counts.count_slow_call("apply_chat_template", str(declined))
         return None
     # The template, the special tokens and the vocabulary are read one after the other, and must be of one moment.
     is_of_one_moment = _native.is_inside(tokenizer) or (
@@ -49,8 +45,7 @@ def choosing_template(get_chat_template: Callable[..., Any], tokenizer: Any, /, 
 
 def known(
     tokenizer: Any,
-    reasons: dict[str, str],
-    count: Counter,
+    why_unknown: Callable[[str], str | None],
     /,
     conversation: Any = None,
     tools: Any = None,
@@ -70,32 +65,25 @@ def known(
     tokenizer_kwargs: Any = None,
     **kwargs: Any,
 ) -> Any:
-    """What transformers' known code gives, or DeclinedError.
-
-    `reasons` are those of a survey. `count` is told why, each time that Jinja2 renders.
-    """
+    """What transformers' known code gives, or DeclinedError."""
     masks = return_assistant_tokens_mask
     if sanitize_control_tokens is None:
         sanitize_control_tokens = tokenize and not masks and getattr(tokenizer, "sanitize_control_tokens", False)
-    if reason := reasons.get("sanitizing" if sanitize_control_tokens else "apply_chat_template"):
+    if reason := why_unknown("sanitizing" if sanitize_control_tokens else "apply_chat_template"):
         raise DeclinedError(reason)
     if type(conversation) is np.ndarray and conversation.ndim == 1 and _are_dicts(listed := conversation.tolist()):
         conversation = listed
-    usual = (
-        type(conversation) in _SEQUENCES
-        and conversation
-        and not later
-        and (not sanitize_control_tokens or (tokenize and not masks))
-        and (tools is None or functions.are_usual(tools))
-        and (documents is None or _are_dicts(documents))
-        and (
-            continue_final_message is False or (continue_final_message is True and not (add_generation_prompt or masks))
-        )
-        and (not masks or (tokenize and return_dict and not tokenizer_kwargs))
-        and (tokenizer_kwargs is None or type(tokenizer_kwargs) is dict)
-        and _RESERVED.isdisjoint(kwargs)
+    is_one_chat_or_batch = type(conversation) in _SEQUENCES and conversation and not later
+    has_usual_data = (tools is None or functions.are_usual(tools)) and (documents is None or _are_dicts(documents))
+    has_usual_keywords = (tokenizer_kwargs is None or type(tokenizer_kwargs) is dict) and _RESERVED.isdisjoint(kwargs)
+    # transformers refuses these, or treats them in ways of its own.
+    is_odd_mix = (
+        type(continue_final_message) is not bool
+        or (sanitize_control_tokens and (masks or not tokenize))
+        or (continue_final_message and (add_generation_prompt or masks))
+        or (masks and (tokenizer_kwargs or not (tokenize and return_dict)))
     )
-    if not usual:
+    if is_odd_mix or not (is_one_chat_or_batch and has_usual_data and has_usual_keywords):
         raise DeclinedError("its arguments have no native form")
     source = hook.plain(tokenizer.get_chat_template(chat_template, tools))
     if type(source) is not str or not _native.native_templates():
@@ -110,9 +98,7 @@ def known(
     given = tokenizer.special_tokens_map
     schemas = None if tools is None else list(map(functions.schema, tools))
     given.update(kwargs, tools=schemas, documents=documents, add_generation_prompt=add_generation_prompt)
-    render = functools.partial(
-        _continuing if continue_final_message else _render, source, given, None if masks else count
-    )
+    render = functools.partial(_continuing if continue_final_message else _render, source, given)
     if batched := isinstance(conversation[0], _SEQUENCES):
         texts, generations, _ = zip(*map(render, conversation), strict=True)
         text: Any = list(texts)
@@ -143,33 +129,18 @@ def _are_dicts(values: Any) -> bool:
     return type(values) in _SEQUENCES and all(type(value) is dict for value in values)
 
 
-def _render(source: str, given: dict[str, Any], count: Counter | None, messages: Any) -> Rendered:
-    """With `count`, Jinja2 gets what native code declines, if transformers' preparation would leave that as it is."""
-    try:
-        if rendered := templates.native(source).render(messages, given, prepare=True):
-            return rendered
-        reason = "the template raised, ran long, or met what has no native form"
-    except DeclinedError as declined:
-        reason = str(declined)
-    if count is None or not _are_plain(messages) or not {*map(type, given.values())} <= {str, bool, int, type(None)}:
-        raise DeclinedError(reason)
-    count(reason)
-    return templates.compile_with_jinja(source).render(messages=templates.copied(messages), **given), [], None
+def _render(source: str, given: dict[str, Any], messages: Any) -> Rendered:
+    if rendered := templates.native(source).render(messages, given, prepare=True):
+        return rendered
+    raise DeclinedError("the template raised, ran long, or met what has no native form")
 
 
-def _are_plain(messages: Any) -> bool:
-    return type(messages) is list and all(
-        type(message) is dict and message.keys() == {"role", "content"} and {*map(type, message.values())} == {str}
-        for message in messages
-    )
-
-
-def _continuing(source: str, given: dict[str, Any], count: Counter | None, messages: Any) -> Rendered:
+def _continuing(source: str, given: dict[str, Any], messages: Any) -> Rendered:
     """The text up to the end of the last message's content, which a tag marks."""
     content = messages[-1].get("content") if messages and _are_dicts(messages) else None
     if type(content) is not str or "content" not in source:
         raise DeclinedError("the final message is not plain text")
-    text = _render(source, given, count, [*messages[:-1], messages[-1] | {"content": content + CONTINUATION}])[0]
+    text = _render(source, given, [*messages[:-1], messages[-1] | {"content": content + CONTINUATION}])[0]
     if CONTINUATION.strip() not in text or content.strip() not in text:
         raise DeclinedError("the template drops the final message")
     return templates.without_continuation(text), [], None

@@ -67,7 +67,7 @@ class Encodings(UserList[Any]):
 
 
 class LazyEncoding:
-    """Stands in for an `Encoding`, and builds it, with all its overflow windows, only if it has to."""
+    """Answers as an `Encoding` does, and builds it, with all its overflow windows, only if it has to."""
 
     def __init__(self, row: RowReader) -> None:
         self._row = row
@@ -100,7 +100,7 @@ class LazyEncoding:
 
 
 class _Settled(Encodings):
-    """The same, over the stand-ins and overflow windows that transformers' own code has collected."""
+    """The same, over the lazy encodings and overflow windows that transformers' own code has collected."""
 
     given: list[Any]
 

@@ -125,7 +125,8 @@ def _saving(save: Callable[..., Any], tokenizer: Any, /, *args: Any, **kwargs: A
 
 def _finding_attribute(inherited: Callable[[str], Any], tokenizer: Any, /, key: str) -> Any:
     """A method's new attribute may have no descriptor yet. transformers takes one that has no value for the value."""
-    attributes = _native.capture(tokenizer)[1] if "_tokenizer" in attributes_of(tokenizer) else {}
+    isolation = _native.isolation(tokenizer)
+    attributes = isolation.attributes.values if isolation else attributes_of(tokenizer)
     if key in attributes:
         return attributes[key]
     if key in attributes.get(derived.KEY, ()):
@@ -151,11 +152,7 @@ def _accepting_empty_batch(encode_plus: Callable[..., Any], _tokenizer: Any, /, 
 def _decoding_a_plain_list(decode: Callable[..., Any], tokenizer: Any, /, *args: Any, **kwargs: Any) -> Any:
     """transformers looks at each id to see whether they are a batch, which takes longer than decoding them."""
     is_long = len(args) == 1 and type(args[0]) is list and len(args[0]) > 16 and "token_ids" not in kwargs
-    if (
-        is_long
-        and set(map(type, args[0])) == {int}
-        and "unbatching" not in plan(tokenizer).code_check.in_python().reasons
-    ):
+    if is_long and set(map(type, args[0])) == {int} and not plan(tokenizer).code_check.why_unknown("unbatching"):
         return tokenizer._decode(token_ids=args[0].copy(), **{"skip_special_tokens": False} | kwargs)
     return decode(*args, **kwargs)
 

@@ -85,7 +85,7 @@ class Pooled(_native.Handle):
         if "_tokenizer" not in attributes_of(self):
             return None
         shared = plans.shared_of(self)
-        if shared is None or shared.backend is not attributes_of(self)["_tokenizer"]:
+        if shared is None or shared.kept or shared.backend is not attributes_of(self)["_tokenizer"]:
             shared = _native.plan(self).shared
         return shared.backend if _native.is_writing(self) else shared.hand_out()
 

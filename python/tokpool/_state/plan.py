@@ -3,7 +3,7 @@
 import types
 from typing import Any
 
-from tokpool._fingerprints.check import NATIVE, CodeCheck, watched
+from tokpool._fingerprints.check import NATIVE, CodeCheck, cached, watched
 from tokpool._fingerprints.graph import Graph, Name
 from tokpool._native import Attribute, Plan
 from tokpool._state.attributes import attributes_of, declare
@@ -62,7 +62,7 @@ def attach(tokenizer: Any, shared: SharedBackend) -> None:
     shared.version.advance()
 
 
-def read_plan(tokenizer: Any, earlier: Plan | None, has_written: bool) -> Plan | None:
+def read_plan(tokenizer: Any, has_written: bool) -> Plan | None:
     attributes, shared = attributes_of(tokenizer), shared_of(tokenizer)
     if "_tokenizer" not in attributes:
         return None
@@ -71,15 +71,20 @@ def read_plan(tokenizer: Any, earlier: Plan | None, has_written: bool) -> Plan |
     snapshot = shared.read(has_written)
     shared.warn_if_slow(snapshot, attributes.get("name_or_path") or type(tokenizer).__name__)
     declare(type(tokenizer), attributes)
-    return plan_for(type(tokenizer), attributes, shared, snapshot, earlier and earlier.code_check)
+    check = check_for(type(tokenizer), attributes)
+    if any(code.installed for code in check.unknown.values()):
+        warn_once("This release of transformers has code that tokpool does not know, so some calls are slower")
+    return plan_of(shared, snapshot, check)
 
 
-def plan_for(cls: type, attributes: dict[str, Any], shared: SharedBackend, snapshot: Snapshot, check: Any) -> Plan:
-    """`check` is an earlier one, or None."""
-    if check is None or not check.describes(cls, attributes):
-        check = ClassCheck(cls, watched(attributes))
-        if any(code.installed for code in check.unknown.values()):
-            warn_once("This release of transformers has code that tokpool does not know, so some calls are slower")
+def check_for(cls: type, attributes: dict[str, Any]) -> ClassCheck:
+    return _class_check(cls, watched(attributes))
+
+
+_class_check = cached(ClassCheck)
+
+
+def plan_of(shared: SharedBackend, snapshot: Snapshot, check: ClassCheck) -> Plan:
     is_patched = check.patches_backend or snapshot.patched_methods()
     if reason := "a method of its backend is patched" if is_patched else snapshot.engine_fault:
         return Plan(shared, snapshot, check, dict.fromkeys(NATIVE, reason))

@@ -1,4 +1,4 @@
-"""Native rendering beneath transformers' own `apply_chat_template`, whatever that does to the messages.
+"""Native rendering inside transformers' own `apply_chat_template`, whatever that does to the messages.
 
 transformers keeps one compiled template for each source. A source of another type gets one of its own, which only
 tokpool's calls reach, and on which tokpool replaces the rendering.

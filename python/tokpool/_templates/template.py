@@ -2,12 +2,11 @@
 
 import contextlib
 import contextvars
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tokpool import _native
-from tokpool._fingerprints import jinja
+from tokpool._fingerprints import check, jinja
 from tokpool._fingerprints.graph import Graph
 
 # A template of more characters is not kept, so that the cache stays small.
@@ -30,20 +29,18 @@ class _Verdict:
     """On Jinja2 and on how transformers sets it up. It is taken again when one of their functions is replaced."""
 
     def __init__(self) -> None:
-        graph = Graph(object, ())
+        graph = Graph(object)
         self.why_not_native = jinja.why_not_native(graph)
         self.bindings = graph.bindings()
 
 
-_verdict = functools.cache(_Verdict)
+_verdict = check.cached(_Verdict)
 
 
 def why_not_native() -> str | None:
     """Why no template is rendered natively."""
     if not _native.native_templates():
         return "native_templates is off"
-    if not _verdict().bindings.hold():
-        _verdict.cache_clear()
     return _verdict().why_not_native
 
 
@@ -67,7 +64,7 @@ class Template:
         self._module = jinja.compiler().owner
 
         # A program may replace these in transformers' environment at any time.
-        graph, entries = Graph(object, ()), list[Any]()
+        graph, entries = Graph(object), list[Any]()
         self.unknown: list[str] = []
         for kind, names in lowering.reachable_names(tree, environment).items():
             table = getattr(environment, kind)
@@ -131,7 +128,7 @@ def without_continuation(text: str) -> str:
     return text[:end] if text.startswith(CONTINUATION, end) else text[:end].rstrip()
 
 
-@functools.lru_cache(64)
+@check.cached
 def _compiled(source: str) -> Template | None:
     from jinja2 import TemplateError
 
@@ -149,6 +146,4 @@ def native(source: Any) -> Template:
         raise DeclinedError("the template has an error, or no native form")
     if template.unknown:
         raise DeclinedError(f"tokpool does not know this version of {template.unknown[0]}")
-    if not template.bindings.hold():
-        raise DeclinedError("a filter, test or global of the template is patched")
     return template

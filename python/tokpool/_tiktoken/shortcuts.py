@@ -1,67 +1,20 @@
-"""Stand-ins for known Python code around tiktoken, which takes most of a call's time."""
+"""Shortcuts past known Python code around tiktoken, which takes most of a call's time."""
 
-import functools
 import re
-from types import FunctionType
 from typing import Any
 
-from tokpool._fingerprints import check, source
-from tokpool._fingerprints.graph import Graph, Name, unwrapped
+from tokpool._fingerprints import check
 from tokpool._stored import stored
 from tokpool._tiktoken.core import Core
 
-GROUP = "ranks"
-# transformers turns each id into its token, and then each token into its id.
-ROUND_TRIP = (
-    *("_encode_plus", "tokenize", "_tokenize"),
-    *("convert_tokens_to_ids", "_convert_token_to_id_with_added_voc", "_convert_token_to_id"),
-)
-# What a call with one text and no options goes through, beside the making of the ids.
-BARE_CALL = (
-    *("__call__", "_encode_plus", "prepare_for_model", "prepare_for_tokenization"),
-    *("_get_padding_truncation_strategies", "pad", "_pad", "_switch_to_input_mode"),
-)
-# Kimi's loop over characters, which cuts long runs.
-RUNS = "_split_whitespaces_or_nonwhitespaces"
-TRIE = ("split", "cut_text")
+RUNS = check.IN_PYTHON["runs"].methods[0]
 
 
-def _fingerprint(graph: Graph, name: str) -> str | None:
-    """What these functions call stays theirs or is listed beside them, so each is known by its own code."""
-    digests = []
-    for function in map(unwrapped, graph.definitions(Name(None, name))):
-        outline = source.of_function(function) if type(function) is FunctionType else None
-        if outline is None:
-            return None
-        digests.append(outline.digest)
-        if "__class__" not in function.__code__.co_freevars:  # it has no super()
-            break
-    return " ".join(digests) or "absent"
-
-
-class Known:
-    """Whether a class has known code under these names, until `bindings` cease to hold."""
-
-    def __init__(self, cls: type, names: tuple[str, ...]) -> None:
-        graph, record = Graph(cls, ()), check.RECORD["groups"].get(GROUP, {})
-        self.fingerprints = {name: _fingerprint(graph, name) for name in names}
-        self.unknown = [name for name, found in self.fingerprints.items() if found not in record.get(name, ())]
-        self.bindings = graph.bindings()
-
-
-_known = functools.lru_cache(64)(Known)
-
-
-def known(cls: type, names: tuple[str, ...]) -> Known:
-    if (found := _known(cls, names)).bindings.hold():
-        return found
-    _known.cache_clear()
-    return _known(cls, names)
-
-
-def unknown(instance: Any, names: tuple[str, ...]) -> list[str]:
-    own = vars(instance)
-    return known(type(instance), names).unknown or [name for name in names if name in own]
+def why_unknown(name: str, instance: Any) -> str | None:
+    """For an entry of `check.IN_PYTHON`."""
+    own = check.watched(vars(instance))
+    is_shifted = type(vars(instance).get("encode")) is Shifted
+    return check.why_unknown(name, type(instance), own - {"encode"} if is_shifted else own)
 
 
 class Tables:
@@ -85,7 +38,7 @@ class Tables:
         return same_tokens and self._sources == _sources(tokenizer)
 
     def split(self, text: str) -> list[str]:
-        is_unusual = self._search is None or type(text) is not str or unknown(self._trie, TRIE)
+        is_unusual = self._search is None or type(text) is not str or why_unknown("split", self._trie)
         if is_unusual or not any(first in text for first in self._trie.data):
             return self._trie.split(text)  # type: ignore[no-any-return]
         return list(filter(None, self._search.split(text)))  # type: ignore[union-attr]
@@ -131,7 +84,7 @@ class Shifted:
 
     def __call__(self, s: str, bos: bool, eos: bool) -> Any:
         holder, encoding, ids = self._holder, self._holder._model, None
-        is_known = not known(type(holder), ("encode",)).unknown and not unknown(encoding, ("encode",))
+        is_known = not why_unknown("encode", holder) and not why_unknown("encode", encoding)
         if is_known and isinstance(encoding._core_bpe, Core) and not encoding._special_tokens:
             ids = encoding._core_bpe.ids(s, False, holder.num_special_tokens)
         if ids is None:

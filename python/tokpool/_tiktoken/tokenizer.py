@@ -11,15 +11,13 @@ from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from tokpool import _native
 from tokpool._extras.methods import Extras
-from tokpool._fingerprints import check
-from tokpool._fingerprints.graph import Graph
 from tokpool._shim import chat, interface
 from tokpool._shim.classes import OnInstances, deep_copies, forward, overrides, plain_with
 from tokpool._stored import stored
 from tokpool._templates import hook
 from tokpool._templates.template import DeclinedError
 from tokpool._tiktoken import core, shortcuts
-from tokpool._tiktoken.shortcuts import BARE_CALL, ROUND_TRIP, RUNS
+from tokpool._tiktoken.shortcuts import RUNS, why_unknown
 
 logger = logging.getLogger("tokpool")
 
@@ -65,6 +63,7 @@ class TiktokenExtras(Extras):
     __slots__ = ()
 
     def refresh(self) -> None:
+        _native.Bindings.revoke_all()
         _fill(self, {})
 
     def decode_stream(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -75,7 +74,7 @@ class TiktokenExtras(Extras):
 
 
 def _direct(tokenizer: Any) -> shortcuts.Direct | None:
-    if shortcuts.unknown(tokenizer, ROUND_TRIP):
+    if why_unknown("round trip", tokenizer):
         return None
     tables = tokenizer._tokpool_tables
     if tables is None or not tables.describes(tokenizer):
@@ -90,7 +89,7 @@ def _bare_call(tokenizer: Any, text: str, add_special_tokens: Any = True, **opti
         del options["sanitize_control_tokens"]
     is_bare = all(name in _NO_OPTIONS and value is _NO_OPTIONS[name] for name, value in options.items())
     is_bare = is_bare and not tokenizer.split_special_tokens and not vars(tokenizer).get("sanitize_control_tokens")
-    if not is_bare or tokenizer.model_input_names != _COLUMNS or shortcuts.unknown(tokenizer, BARE_CALL):
+    if not is_bare or tokenizer.model_input_names != _COLUMNS or why_unknown("bare call", tokenizer):
         return None
     if is_mistral:
         ids = tokenizer._text_to_ids(text, False)
@@ -140,7 +139,7 @@ def serve(holder: Any) -> tuple[list[Any], str]:
     paths = core.paths(holder)
     reasons = [core.install(path[-1]) for path in paths]
     for *_, nearest, encoding in paths:
-        if getattr(nearest, "_model", None) is encoding and not shortcuts.known(type(nearest), ("encode",)).unknown:
+        if getattr(nearest, "_model", None) is encoding and not why_unknown("encode", nearest):
             nearest.encode = shortcuts.Shifted(nearest)
     return [path[-1] for path in paths], max(reasons, default="")
 
@@ -171,9 +170,6 @@ def _copied_attributes(tokenizer: Any, memo: dict[int, Any]) -> dict[str, Any]:
     return deep_copies(vars(tokenizer), memo)
 
 
-_checked = functools.lru_cache(64)(lambda cls, own: check.CodeCheck({}, Graph(cls, own)))
-
-
 @functools.lru_cache(64)
 def _class_for(original: Any) -> Any:
     # transformers follows `__module__` to find the remote code that it saves.
@@ -183,7 +179,7 @@ def _class_for(original: Any) -> Any:
         text, longest = args if len(args) == 2 and not kwargs else (None, None)
         if type(text) is str and type(longest) is int and text and longest > 0:
             is_whole = len(text) <= longest or not _native.may_have_run(text, longest)
-            if is_whole and not shortcuts.known(original, (RUNS,)).unknown:
+            if is_whole and not why_unknown("runs", self):
                 return iter((text,))
         return getattr(super(cls, self), RUNS)(*args, **kwargs)  # type: ignore[no-any-return]
 
@@ -193,10 +189,11 @@ def _class_for(original: Any) -> Any:
         return super(cls, self).__call__(*args, **kwargs) if result is None else result
 
     def apply_chat_template(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        own: Any = type(self)
-        reasons = _checked(own, check.watched(vars(self))).in_python().reasons
+        def why_not(name: str) -> str | None:
+            return "it runs on tiktoken" if name == "sanitizing" else why_unknown(name, self)
+
         try:
-            return chat.known(self, reasons | {"sanitizing": "it runs on tiktoken"}, lambda _: None, *args, **kwargs)
+            return chat.known(self, why_not, *args, **kwargs)
         except DeclinedError:
             return super(cls, self).apply_chat_template(*args, **kwargs)
 
@@ -228,7 +225,5 @@ def describe(tokenizer: Any) -> dict[str, Any]:
 
 def not_native(tokenizer: Any) -> list[str]:
     found = ["the class's own code runs around the engine, and tiktoken decodes"]
-    names = (*ROUND_TRIP, RUNS)
-    if hasattr(tokenizer, RUNS) and (unknown := shortcuts.unknown(tokenizer, names)):
-        found.append(f"tokpool does not know this version of {', '.join(unknown)}")
-    return found
+    reasons = [why_unknown(name, tokenizer) for name in ("round trip", "runs") if hasattr(tokenizer, RUNS)]
+    return found + [f"it has no shortcut through that code, because {reason}" for reason in reasons if reason]

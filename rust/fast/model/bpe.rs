@@ -204,7 +204,7 @@ impl Bpe {
                 each(start..end);
             }
         } else {
-            // A token is spelled as its symbols are, though those that stand in for a character are longer than it.
+            // A token is spelled as its symbols are, though the fallbacks for a character are longer than it.
             let (mut ids, mut start, mut unspelled) = (ids.iter(), 0, 0);
             self.symbols.each_of_chars(word, |symbol, bytes| {
                 if let Some(symbol) = &symbol {

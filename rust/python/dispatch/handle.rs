@@ -81,8 +81,7 @@ pub fn current(tokenizer: &Bound<Handle>, scope: Scope) -> PyResult<Loaded> {
 /// What the Python package makes of the backend and the class now.
 fn read(tokenizer: &Bound<Handle>, has_written: bool) -> PyResult<Option<Py<Plan>>> {
     let py = tokenizer.py();
-    let earlier = tokenizer.get().load().as_ref().map(|state| state.plan.clone_ref(py));
-    Ok(shim(py)?.read_plan.call1(py, (tokenizer, earlier, has_written))?.extract(py)?)
+    Ok(shim(py)?.read_plan.call1(py, (tokenizer, has_written))?.extract(py)?)
 }
 
 fn publish(tokenizer: &Bound<Handle>, has_written: bool) -> PyResult<()> {

@@ -54,9 +54,9 @@ impl Private {
     ) -> PyResult<Object<'py>> {
         let (py, shim) = (tokenizer.py(), shim(tokenizer.py())?);
         let outer = self.isolation.get().map(|isolation| shim.begin_call.call1(py, (isolation,))).transpose()?;
-        self.is_in_call.set(true);
+        let was_in_call = self.is_in_call.replace(true);
         let result = run();
-        self.is_in_call.set(false);
+        self.is_in_call.set(was_in_call);
         if let Some(isolation) = self.isolation.get() {
             to_its_end(|| shim.end_call.call1(py, (isolation, &outer)))?;
         }

@@ -195,7 +195,7 @@ impl Dispatcher {
             return Ok(result);
         }
         if private.is_in_call.get() {
-            return inherited();
+            return private.call(tokenizer, inherited);
         }
         self.count_slow_call(py, private.plan(tokenizer)?.get(), fallback.get())?;
         settled(private.call(tokenizer, inherited)?)
