@@ -4,6 +4,10 @@ import copy
 import gc
 import json
 import pickle
+import pkgutil
+import subprocess
+import sys
+import threading
 import weakref
 from pathlib import Path
 
@@ -11,7 +15,7 @@ import pytest
 import tokpool
 import zoo
 from same import compares
-from tokpool import _native
+from tokpool import _native, _stored
 from tokpool._shim import derived
 from transformers import AutoTokenizer, PreTrainedTokenizerFast, Qwen2Tokenizer
 
@@ -202,3 +206,42 @@ def test_a_deep_copy_does_not_slow_its_source_but_a_held_model_is_still_watched(
     for model in models:
         model.dropout = 1.0
     assert tok.encode("barges") == plain.encode("barges") != copies[0].encode("barges")
+
+
+class Segmenter:
+    def __init__(self):
+        self.lock, self.gap = threading.RLock(), " "
+
+    def cut(self, text):
+        return text.split(self.gap)
+
+
+def test_a_copy_shares_what_cannot_be_copied_whole_and_nothing_else():
+    plain = zoo.load("qwen")
+    plain.segmenter, plain._vocab, plain.backend = Segmenter(), {"mine": 1}, plain.backend_tokenizer
+    plain.cut, plain.first = plain.segmenter.cut, {"x": 1, "lock": threading.Lock(), "y": 2}
+    plain.second, before = plain.first, plain.encode(zoo.TEXT)
+    for tok in (tokpool.wrap(plain), copy.deepcopy(tokpool.wrap(plain))):
+        assert (list(tok.second), tok.cut("a b")) == (["x", "lock", "y"], ["a", "b"])
+        tok._vocab["new"], tok.backend.model.dropout = 2, 1.0
+        assert tok.encode(zoo.TEXT) != before
+    assert (plain._vocab, plain.encode(zoo.TEXT)) == ({"mine": 1}, before)
+
+
+def test_a_vocabulary_that_was_read_is_each_copys_own():
+    tok = tokpool.wrap(Qwen2Tokenizer(vocab={"a": 0, "<|endoftext|>": 1}, merges=[]))
+    copy.deepcopy(tok)._vocab["edited"] = 9
+    assert "edited" not in tok._vocab
+
+
+@pytest.mark.parametrize("name", [name for name in _stored.PLACES if "vllm" not in name])
+def test_each_stored_name_is_found_and_is_the_one_that_is_written(name):
+    stored = "c{}\n{}\n.".format(*name.split(":")).encode()
+    found = pickle.loads(stored)
+    assert found is pkgutil.resolve_name(_stored.PLACES[name])
+    assert pickle.dumps(found, 0).replace(b"p0\n", b"") == stored or name == "tokpool._load:_blank"
+
+
+def test_a_module_that_is_gone_is_found_before_tokpool_is_imported():
+    code = "import pickle; print(pickle.loads(b'ctokpool._ranks.tokenizer\\nrestore\\n.').__name__)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "restore\n"
