@@ -16,6 +16,7 @@ from own_class import WAYS, Own, backend, pair, plain, state
 from same import assert_same, compares, is_native, qualifies
 from tokenizers import Tokenizer, decoders, normalizers
 from tokpool import _native
+from transformers import PreTrainedTokenizerFast
 
 
 @pytest.fixture(params=WAYS)
@@ -50,7 +51,23 @@ def delete(tok):
     tok.model_max_length = 50
 
 
+def cut_around_a_direct_call(tok):
+    held = tok._tokenizer
+    held.enable_truncation(2)
+    PreTrainedTokenizerFast._encode_plus(tok, "cdef")
+    held.no_truncation()
+
+
+def copy_with_an_edited_model(tok):
+    tok._tokenizer.model.dropout = 1.0
+    copied = copy.deepcopy(tok)
+    tok._tokenizer.model.dropout = None
+    return copied.encode("ab"), copied.backend_tokenizer.model.dropout
+
+
 STEPS = [
+    *(cut_around_a_direct_call, copy_with_an_edited_model),
+    lambda tok: vars(tok).update(calls=5),
     *(swap_backend, patch_for_a_moment, edit_a_shallow_copy, delete),
     lambda tok: tok.add_special_tokens({"pad_token": "<t1>", "extra_special_tokens": ["<t2>"]}),
     lambda tok: tok._special_tokens_map.update(eos_token="a"),
@@ -132,15 +149,15 @@ def test_a_value_that_was_looked_at_and_found_right_stays_so(inside):
 def test_a_counter_keeps_each_threads_part_and_another_number_is_the_last_threads(inside):
     def count(tok):
         tok.calls += 1
-        tok.note = tok.note + 2
-        tok.model_max_length = other.model_max_length - 2
+        tok.note -= 2
+        tok.model_max_length = min(tok.model_max_length, 512) - 2
         barrier.wait(30)
 
-    (other, tok), barrier = pair(), threading.Barrier(4)
-    tok.note, other.model_max_length, tok.model_max_length = 0, 512, 512
+    (_, tok), barrier = pair(), threading.Barrier(4)
+    tok.note = 0
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(inside, [tok] * 8, [count] * 8))
-    assert (tok.calls, tok.note, tok.model_max_length) == (8, 16, 510)
+        list(pool.map(inside, [tok] * 4, [count] * 4))
+    assert (tok.calls, tok.note, tok.model_max_length) == (4, -8, 510)
 
 
 def test_a_calls_options_end_with_it_even_where_an_override_applies_them():
@@ -214,3 +231,85 @@ def test_a_property_that_is_patched_onto_a_base_class_goes_before_the_attribute(
     tokenizers = pair()
     with mock.patch.object(transformers.PreTrainedTokenizerBase, "padding_side", property(lambda _: "left")):
         assert assert_same(tokenizers, state)["attributes"][0] == "left"
+
+
+class Keeping(Own):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.raw, self._count = self._tokenizer, 0
+
+    @functools.cached_property
+    def size(self):
+        return len(self)
+
+    @property
+    def count(self):
+        return self._count
+
+    @count.setter
+    def count(self, value):
+        self._count = value
+
+
+def test_a_backend_that_the_constructor_kept_is_the_methods_own(inside):
+    def steps(tok):
+        tok._tokenizer.enable_truncation(1)
+        seen = tok.raw.encode("cd").ids
+        tok.raw.enable_truncation(2)
+        return seen
+
+    assert_same(pair(Keeping), lambda tok: (inside(tok, steps), tok.raw.truncation))
+
+
+def test_a_cached_property_can_be_dropped(inside):
+    def steps(tok):
+        tok.add_tokens(["<t1>"])
+        vars(tok).pop("size")
+        return tok.size
+
+    assert_same(pair(Keeping), lambda tok: (tok.size, inside(tok, steps), tok.size))
+
+
+def test_additions_keep_those_of_another_thread(inside):
+    def add(tok, token):
+        tok.count += 1
+        tok.add_special_tokens({"extra_special_tokens": [token]}, replace_extra_special_tokens=False)
+
+    def steps(tok):
+        inside(tok, lambda self: (add(self, "<t1>"), in_thread(lambda: add(tok, "<t2>"))))
+        return tok.count, sorted(tok.extra_special_tokens)
+
+    assert assert_same(pair(Keeping), steps) == (2, ["<t1>", "<t2>"])
+
+
+def test_a_part_that_it_assigns_or_edits_stays_its_holders(inside):
+    def steps(tok):
+        part = normalizers.BertNormalizer(lowercase=True)
+        for _ in range(3):
+            inside(tok, lambda self, part=part: setattr(self._tokenizer, "normalizer", part))
+        tok.add_tokens(["Cd"])
+        inside(tok, lambda self: setattr(self._tokenizer.normalizer, "lowercase", False))
+        seen = part.lowercase, tok.encode("Cd cd")
+        part.lowercase = True
+        return seen, tok.encode("Cd A")
+
+    assert_same(tokenizers := pair(), steps)
+    assert not compares(tokenizers[1])
+
+
+def test_a_write_that_reaches_users_code_takes_no_lock():
+    class Waiting(Own):
+        def convert_ids_to_tokens(self, *args, **kwargs):
+            in_thread(lambda: self.add_tokens(["<t1>"]))
+            return super().convert_ids_to_tokens(*args, **kwargs)
+
+    assert_same(pair(Waiting), lambda tok: (setattr(tok, "pad_token_id", 0), state(tok)))
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_runs_the_classs_own_hooks(duplicate):
+    class Forgetting(Own):
+        def __getstate__(self):
+            return vars(self) | {"note": "dropped"}
+
+    assert assert_same(pair(Forgetting), lambda tok: state(duplicate(tok)))["attributes"][-1] == "dropped"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 from tokpool import _native
 from tokpool._extras import chats, streams, truncating
 from tokpool._extras.encoded_chat import EncodedChat
+from tokpool._fingerprints.graph import look_for_edited_functions
 
 if TYPE_CHECKING:
     import pyarrow
@@ -17,7 +18,7 @@ class Extras:
 
     def refresh(self: Any) -> None:
         """Read all of the backend and of the code again, for the few edits that tokpool cannot notice."""
-        _native.Bindings.revoke_all()
+        look_for_edited_functions()
         _native.write(self, _native.plan(self).shared.refresh)
 
     def decode_stream(

@@ -21,6 +21,8 @@ _IMPLICIT = ("__new__", "__init__", "__getitem__", "__setitem__")
 IMMATERIAL = ""
 _CACHED = type(functools.cache(print))
 _SIMPLE = (str, int, float, bool, type(None))
+# What each function held when its fingerprint was taken.
+_fingerprinted: dict[FunctionType, list[Any]] = {}
 
 
 class Name(NamedTuple):
@@ -119,6 +121,7 @@ class Graph:
         outline = source.of_function(function) if is_followed else None
         if outline is None:
             return Found(_by_name(module, code.co_qualname), [])
+        _fingerprinted[function] = _insides(function)
         # Its defaults and its closure can be replaced without its code.
         held = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -127,6 +130,18 @@ class Graph:
         reaches = [*_reached(function, outline, owner), *(name for part in parts for name in part.reaches)]
         fingerprint = source.digest(" ".join([outline.digest, *(part.fingerprint for part in parts)]))
         return Found(fingerprint, reaches)
+
+
+def look_for_edited_functions() -> None:
+    """An edit in place binds no name anew, so no call notices it."""
+    if any(_insides(function) != insides for function, insides in _fingerprinted.copy().items()):
+        _fingerprinted.clear()
+        _native.Bindings.revoke_all()
+
+
+def _insides(function: FunctionType) -> list[Any]:
+    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    return [function.__code__, function.__defaults__, dict(function.__kwdefaults__ or {}), cells]
 
 
 class _Absent:

@@ -2,8 +2,7 @@
 
 import dis
 import functools
-import itertools
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any
 
 from tokpool._state.parts import ABSENT
@@ -30,8 +29,7 @@ class PrivateAttributes:
         self.may_be_written = True
         apply(self.values, {name: value})
 
-    def assign(self, name: str, value: Any, author: FrameType) -> None:
-        is_sum = type(value) in (int, float) and _adds_to(name, author.f_code, author.f_lasti)
+    def assign(self, name: str, value: Any, *, is_sum: bool) -> None:
         self._is_sum[name] = is_sum and self._is_sum.get(name, True)
         self.put(name, value)
 
@@ -42,12 +40,14 @@ class PrivateAttributes:
         return {}
 
     def changes_to(self, common: dict[str, Any], cls: type) -> dict[Any, Any]:
-        """The same for the attributes as they are now, so that a counter keeps what other threads have added."""
+        """The same for the attributes as they are now, so that additions keep what other threads have added."""
         changes = self.changes()
         for name in changes.keys() & common.keys():
-            if self._is_sum.get(name) and type(common[name]) in (int, float):
-                start = self._initial.get(name, getattr(cls, name, 0))
-                changes[name] = common[name] + (changes[name] - start) if common[name] != start else changes[name]
+            start, mine, theirs = self._initial.get(name, getattr(cls, name, 0)), changes[name], common[name]
+            if self._is_sum.get(name) and type(theirs) in (int, float) and theirs != start:
+                changes[name] = theirs + (mine - start)
+            elif name == _EXTRA_TOKENS and name not in self._is_sum and mine[: len(start)] == start:
+                changes[name] = theirs + [token for token in mine[len(start) :] if token not in theirs]
         return changes
 
     def follow(self, common: dict[str, Any]) -> None:
@@ -87,13 +87,7 @@ def _is_compared_by_value(name: str, value: Any) -> bool:
 
 
 @functools.lru_cache(256)
-def _adds_to(name: str, code: CodeType, offset: int) -> bool:
-    """Whether the assignment there is like `self.calls += 1` or `self.calls = self.calls + 1`."""
+def adds(code: CodeType, offset: int) -> bool:
+    """Whether the assignment there is made with `+=` or `-=`."""
     steps = [step for step in dis.get_instructions(code) if step.offset < offset and step.opname != "EXTENDED_ARG"]
-    if len(steps) < 3 or steps[-2].opname != "BINARY_OP" or steps[-2].argrepr not in ("+", "-", "+=", "-="):
-        return False
-    if steps[-2].argrepr.endswith("="):
-        return True
-    lines = [step.positions and step.positions.lineno for step in steps]
-    operands = [step.argval for step, line in zip(steps, lines, strict=True) if line == lines[-1]]
-    return (steps[-1].argval, name) in itertools.pairwise(operands)
+    return len(steps) > 1 and steps[-2].opname == "BINARY_OP" and steps[-2].argrepr in ("+=", "-=")

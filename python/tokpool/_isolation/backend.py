@@ -27,6 +27,8 @@ class PrivateBackend:
         # What it holds without the edits that it has yet to pass on.
         self._initial: dict[str, Any] = {}
         self._initial_model: Model
+        # Of the parts that it was given, to tell an edit in place from an assignment.
+        self._addresses: dict[str, list[int | None]] = {}
         # What it held when it was last read. While `follow` is at work this is None, and `_edits` has its edits.
         self._latest: Snapshot | None = None
         self._edits: dict[str, Any] = {}
@@ -63,17 +65,22 @@ class PrivateBackend:
         has = latest.values() if latest else parts.read_options(self.backend)
         for key, value in parts.difference(has, {"model": snapshot.model.handle, **snapshot.values(), **edits}).items():
             self.put(key, value)
+            if key in parts.PARTS and key not in edits:
+                self._addresses[key] = self._addresses_of(key)
         if latest is None or latest.added is not snapshot.added:
             known = latest.added if latest else {}
             add_with_ids(self.backend, [token for id, token in snapshot.added.items() if known.get(id) != token])
         self.followed, self._initial, self._initial_model = snapshot, snapshot.values(), snapshot.model
         self._latest, self._edits = snapshot.of_copy(self.backend, edits), {}
 
-    def pass_on(self, shared: SharedBackend, only: Collection[str] | None = None) -> None:
+    def pass_on(self, shared: SharedBackend, only: Collection[str] | None = None, with_objects: bool = False) -> None:
         """Makes its edits in the common backend too, and leaves the rest of that as it is. The lock is held."""
         changes = {key: value for key, value in self.changes().items() if only is None or key in only}
         for key, value in changes.items():
-            parts.put(shared.backend, key, value)
+            if with_objects and key in parts.PARTS:
+                self._hand_over_part(shared.backend, key)
+            else:
+                parts.put(shared.backend, key, value)
         if tokens := self._unreported_tokens():
             shared.add("add_tokens", tokens)
         if changes:
@@ -88,6 +95,25 @@ class PrivateBackend:
 
     def is_held(self) -> bool:
         return sharing.has_other_references(lambda: self.backend, 1) or self.followed.has_outside_part(self.backend)
+
+    def hand_over_assigned_parts(self, shared: SharedBackend) -> None:
+        """Those that are no change, since they equal the common ones. The lock is held."""
+        for name in parts.PARTS:
+            is_assigned = self._addresses.get(name) != self._addresses_of(name)
+            if is_assigned and self.get(name) == parts.get(shared.backend, name):
+                self._hand_over_part(shared.backend, name)
+                shared.version.advance()
+
+    def _hand_over_part(self, common: Tokenizer, name: str) -> None:
+        """So that whoever holds the part that was edited, or the one that was assigned, still holds the tokenizer's."""
+        part, is_edited_in_place = getattr(self.backend, name), self._addresses.get(name) == self._addresses_of(name)
+        if not (is_edited_in_place and parts.edit_like(getattr(common, name), part)):
+            setattr(common, name, part)
+            self.put(name, parts.read_part(part))
+            self._addresses[name] = self._addresses_of(name)
+
+    def _addresses_of(self, name: str) -> list[int | None]:
+        return [sharing.address(name, step) for step in sharing.steps(getattr(self.backend, name))]
 
     def _unreported_tokens(self) -> list[Any]:
         """Those from `Tokenizer.add_tokens(backend, ...)`."""
@@ -129,9 +155,11 @@ def take_back(shared: SharedBackend, lent: dict[SharedBackend, PrivateBackend]) 
     private = lent[shared]
     is_whole = private._latest is not None
     if private.is_exposed and private.may_be_edited and is_whole and private.is_held():
-        _native.locked(_native.write_lock(), shared.keep, private)
-        del lent[shared]
-        return
+        _native.locked(_native.write_lock(), private.hand_over_assigned_parts, shared)
+        if private.is_held():
+            _native.locked(_native.write_lock(), shared.keep, private)
+            del lent[shared]
+            return
     private.may_be_edited = False
     # With the model, it would seem to be one more holder of that.
     private.backend.model = _NO_MODEL

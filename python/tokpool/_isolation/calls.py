@@ -1,7 +1,8 @@
 """Tells what transformers' own code writes during a call from what users' code writes, and undoes the former."""
 
+import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
@@ -28,19 +29,19 @@ def users_frame(tokenizer: Any) -> FrameType | None:
 
 
 class CallWrites:
-    def __init__(self) -> None:
-        # What each key held before the call wrote it, and afterwards.
+    def __init__(self, backends: Iterable[PrivateBackend] = ()) -> None:
+        # What each key held before the call wrote it, and afterwards. The caller's options are no writes of this call.
         self._written: dict[tuple[Any, str], tuple[Any, Any]] = {}
+        for place, key in itertools.product(backends, OPTIONS):
+            self._written[place, key] = (place.get(key),) * 2
 
     def write(self, place: PrivateAttributes | PrivateBackend, key: str, change: Callable[[], Any]) -> None:
-        now = place.get(key)
-        original, expected = self._written.get((place, key)) or (now, now if key in OPTIONS else place.initial(key))
-        if now != expected and key not in OPTIONS:
+        original, expected = self._written.get((place, key)) or (place.initial(key),) * 2
+        if place.get(key) != expected:
             # Users' code has written it too, so it ends as in transformers.
             self._written.pop((place, key), None)
             change()
             return
-        original = original if now == expected else now
         self._written[place, key] = original, _ANYTHING
         try:
             change()

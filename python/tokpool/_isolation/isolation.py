@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tokpool import _native
-from tokpool._isolation.attributes import PrivateAttributes, apply
+from tokpool._isolation.attributes import PrivateAttributes, adds, apply
 from tokpool._isolation.backend import PrivateBackend, lend, take_back
 from tokpool._isolation.calls import CallWrites, users_frame
 from tokpool._native import Attribute, Plan
@@ -25,6 +25,8 @@ class Isolation:
         self.may_hold_backend = was_held
         # There are several if the method assigns another backend.
         self._lent: dict[SharedBackend, PrivateBackend] = {}
+        # The number that a `+=` is assigning, perhaps through a setter.
+        self._sum: Any = ABSENT
         self._final_changes: dict[Any, Any] | None = None
 
     def private_backend(self) -> PrivateBackend:
@@ -67,19 +69,25 @@ class Isolation:
         if token not in (*self._tokenizer.SPECIAL_TOKENS_ATTRIBUTES, "extra_special_tokens"):
             declare(cls, [name])
         member = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), ABSENT)
-        inherited(*arguments)
+        author, outer_sum = users_frame(self._tokenizer), self._sum
+        if author and type(arguments[-1]) in (int, float) and adds(author.f_code, author.f_lasti):
+            self._sum = arguments[-1]
+        try:
+            inherited(*arguments)
+        finally:
+            self._sum = outer_sum
         if member is not ABSENT and type(member) is not Attribute and not hasattr(member, "__set__"):
             # It hides a method, and has gone straight to the attributes that all threads see.
             self.attributes.take_over({name: attributes_of(self._tokenizer).get(name, ABSENT)})
 
     def store(self, name: str, value: Any = ABSENT) -> None:
-        if author := users_frame(self._tokenizer):
-            self.attributes.assign(name, value, author)
+        if users_frame(self._tokenizer):
+            self.attributes.assign(name, value, is_sum=value is self._sum and value is not ABSENT)
         else:
             self.call_writes.write(self.attributes, name, lambda: self.attributes.put(name, value))
 
     def begin_call(self) -> CallWrites:
-        outer, self.call_writes = self.call_writes, CallWrites()
+        outer, self.call_writes = self.call_writes, CallWrites(self._lent.values())
         return outer
 
     def end_call(self, outer: CallWrites | None) -> None:
@@ -106,14 +114,14 @@ class Isolation:
         if self._final_changes is None:
             changes = self.attributes.changes_to(common, type(self._tokenizer))
             self._final_changes = {key: self._for_everyone(value) for key, value in changes.items()}
-        self._pass_on_backend()
+        self._pass_on_backend(is_last=True)
         apply(common, self._final_changes)
         self.attributes.take_over(self._final_changes)
         self._final_changes = {}
 
-    def _pass_on_backend(self) -> None:
+    def _pass_on_backend(self, is_last: bool = False) -> None:
         for shared, private in self._lent.items():
-            private.pass_on(shared)
+            private.pass_on(shared, with_objects=is_last)
 
     def _for_everyone(self, value: Any) -> Any:
         return next((shared.hand_out() for shared, private in self._lent.items() if value is private.backend), value)

@@ -1,10 +1,12 @@
 """Moves state into a tokpool tokenizer: from a plain one, from another one, or from a pickle."""
 
+import copy
 import pickle
 import sys
 from typing import Any
 
 from tokpool import _native
+from tokpool._fingerprints.graph import look_for_edited_functions
 from tokpool._shim import derived
 from tokpool._shim.classes import deep_copies, forward, plain_with
 from tokpool._state import snapshot as snapshots
@@ -29,6 +31,7 @@ def adopt(tokenizer: Any, plain: Any) -> Any:
 
 
 def _attached(tokenizer: Any, shared: SharedBackend) -> Any:
+    look_for_edited_functions()
     # Under the lock, but with no write, which would first read the backend that the attributes came with.
     _native.locked(_native.write_lock(), attach, tokenizer, shared)
     derived.shrink(attributes_of(tokenizer), _native.plan(tokenizer).engine)
@@ -47,14 +50,21 @@ def deep_copy_of_plain(tokenizer: Any, plain: Any) -> Any:
 def deep_copy(tokenizer: Any, source: Any, memo: dict[int, Any]) -> Any:
     plan, attributes = _native.capture(source)
     memo[id(source)] = tokenizer
-    return _fill(tokenizer, plan.snapshot, attributes, memo, plan.shared.warned)
+    snapshot = plan.snapshot
+    if snapshot.model_fault == snapshots.EDITED_MODEL:
+        snapshot = snapshots.read(snapshot.build(snapshot.own_model()))
+    return _fill(tokenizer, snapshot, attributes, memo, plan.shared.warned)
 
 
-def shallow_copy(tokenizer: Any, source: Any) -> Any:
+def shallow_copy(tokenizer: Any, source: Any, has_hooks: bool) -> Any:
     """As in transformers, the two share their backend, and so their added tokens."""
     if isolation := _native.isolation(source):
         isolation.pass_on_backend()
-    attributes_of(tokenizer).update(isolation.attributes.values if isolation else attributes_of(source))
+    attributes = isolation.attributes.values if isolation else attributes_of(source)
+    if has_hooks:
+        _native.plan(source).shared.hand_out()
+        return adopt(tokenizer, copy.copy(plain_with(source._tokpool_original, attributes)))
+    attributes_of(tokenizer).update(attributes)
     return _attached(tokenizer, _native.plan(source).shared)
 
 
@@ -62,7 +72,7 @@ def plain_copy(source: Any) -> Any:
     """An instance of the model's own class, for that class's own code to store."""
     plan, attributes = _native.capture(source)
     snapshot = plan.snapshot
-    backend = snapshot.build(snapshot.model.handle if snapshot.model_fault else build_model(*snapshot.model_state()))
+    backend = snapshot.build(snapshot.own_model())
     _install(source._tokpool_original, attributes, backend)
     return plain_with(source._tokpool_original, derived.expanded(attributes) | {"_tokenizer": backend})
 

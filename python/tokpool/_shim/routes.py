@@ -19,6 +19,7 @@ from tokpool._shim.chat import choosing_template
 from tokpool._shim.classes import OnInstances
 from tokpool._state.attributes import attributes_of
 from tokpool._state.plan import ASSIGNMENTS, WRITES, is_users
+from tokpool._stored import CLASSES
 
 _TABLE = (
     (Route.CALL, "__call__ encode _encode_plus tokenize _encode_without_added_tokens pad"),
@@ -109,18 +110,9 @@ def in_own_module(cls: Any) -> type:
 
 def _saving(save: Callable[..., Any], tokenizer: Any, /, *args: Any, **kwargs: Any) -> Any:
     """transformers follows a class's `__module__` to find the remote code that it saves."""
-    cls = type(tokenizer)
-    if tokenizer._auto_class is None or "_tokpool_original" not in vars(cls):
-        return save(*args, **kwargs)
-
-    def save_as_the_models_own() -> Any:
-        try:
-            tokenizer.__class__ = in_own_module(cls)
-            return save(*args, **kwargs)
-        finally:
-            tokenizer.__class__ = cls
-
-    return _native.locked(_native.write_lock(), save_as_the_models_own)
+    if tokenizer._auto_class is not None and type(tokenizer).__module__ == CLASSES:
+        tokenizer.__class__ = in_own_module(type(tokenizer))
+    return save(*args, **kwargs)
 
 
 def _finding_attribute(inherited: Callable[[str], Any], tokenizer: Any, /, key: str) -> Any:

@@ -17,7 +17,7 @@ from tokpool._shim import chat, copying, encodings, interface, routes
 from tokpool._shim.call_backend import call_backend
 from tokpool._shim.classes import overrides
 from tokpool._state import plan as plans
-from tokpool._state.attributes import DICT, attributes_of
+from tokpool._state.attributes import DICT, attributes_of, declare
 from tokpool._state.package import Tokenizer
 from tokpool._state.parts import ABSENT
 from tokpool._state.shared import SharedBackend
@@ -97,10 +97,10 @@ class Pooled(_native.Handle):
             _native.write(self, plans.attach, self, SharedBackend.of(backend))
 
     def __copy__(self) -> Any:
-        return copying.shallow_copy(blank(type(self)), self)
+        return copying.shallow_copy(blank(type(self)), self, _has_users_hook(type(self), "__copy__"))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        if _pickles_itself(type(self)):
+        if _pickles_itself(type(self)) or _has_users_hook(type(self), "__deepcopy__"):
             return from_plain(copy.deepcopy(copying.plain_copy(self), memo))
         return copying.deep_copy(blank(type(self)), self, memo)
 
@@ -118,6 +118,11 @@ class Pooled(_native.Handle):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         copying.set_state(self, state)
+
+
+def _has_users_hook(cls: type[Pooled], hook: str) -> bool:
+    users = filter(plans.is_users, cls._tokpool_original.__mro__)
+    return any(name in vars(base) for base in users for name in (hook, "__getstate__", "__setstate__"))
 
 
 def _pickles_itself(cls: type[Pooled]) -> bool:
@@ -179,6 +184,8 @@ def pooled_class(original: type) -> type[Pooled]:
         cls = type(original)(original.__name__, (Pooled, interface.Tokenizer, original, Extras), namespace)
         for _, dispatcher, _ in wrappers:
             dispatcher.belong_to(cls)
+        # A method may hide a default of its class, or a cached property, by writing to its `__dict__`.
+        declare(cls, [name for base in filter(plans.is_users, original.__mro__) for name in vars(base)])
         classes[key] = cls
         # Pickle finds a function by its name. Those of other classes are left to libraries that pickle them whole.
         if original.__module__ != "__main__" and "<locals>" not in key:

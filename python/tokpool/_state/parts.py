@@ -1,5 +1,7 @@
 """A backend's model, parts and options as plain values, and a backend built from those."""
 
+import contextlib
+import inspect
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -43,6 +45,16 @@ def build_part(name: str, part: Part) -> Any:
     if not isinstance(part, bytes):
         return part
     return getattr(Tokenizer.from_buffer(b'{"model":%b,"%b":%b}' % (EMPTY_MODEL, name.encode(), part)), name)
+
+
+def edit_like(part: Any, wanted: Any) -> bool:
+    """Sets the fields of a part to another one's. False if that does not make the two equal."""
+    for step, other in zip(sharing.steps(part), sharing.steps(wanted), strict=False):
+        if type(step) is type(other) and read_part(step) != read_part(other):
+            for field, _ in inspect.getmembers(type(step), inspect.isgetsetdescriptor):
+                with contextlib.suppress(Exception):  # the package raises a bare one for a field that it lacks
+                    setattr(step, field, getattr(other, field))
+    return bool(read_part(part) == read_part(wanted))
 
 
 def build_model(state: bytes, sampling: Mapping[str, Any]) -> Any:

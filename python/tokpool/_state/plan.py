@@ -1,9 +1,10 @@
 """Turns a tokenizer's backend and class into the plan that calls follow. `shared.py` says when that is done again."""
 
 import types
+from collections.abc import Iterator
 from typing import Any
 
-from tokpool._fingerprints.check import NATIVE, CodeCheck, cached, watched
+from tokpool._fingerprints.check import NATIVE, CodeCheck, cached, walk, watched
 from tokpool._fingerprints.graph import Graph, Name
 from tokpool._native import Attribute, Plan
 from tokpool._state.attributes import attributes_of, declare
@@ -25,15 +26,21 @@ class ClassCheck(CodeCheck):
         graph = Graph(cls, own)
         backend_methods = [next(graph.definitions(Name(Tokenizer, name)), None) for name in _BACKEND_METHODS]
         self.patches_backend = any(type(method) is not types.MethodDescriptorType for method in backend_methods)
+        # Assigning one of these is more than one store. A state keeps a copy of the length.
+        setters = set[str]().union(*map(_setters, cls.__mro__))
+        self.written_whole = frozenset({*setters, "model_max_length"})
+        self.written_by_users = frozenset(_written_by_users(graph, setters))
         super().__init__(NATIVE, graph)
 
-        users = [base for base in cls.__mro__ if is_users(base)]
-        # Assigning one of these is more than one store. A state keeps a copy of the length.
-        self.written_whole = frozenset({"model_max_length"}.union(*map(_setters, cls.__mro__)))
-        # Users' code may wait for other threads, so it does not run under the lock.
-        has_own_write = any(name in vars(base) for base in users for name in (*WRITES, *ASSIGNMENTS))
-        own_setters = {name for base in users for name in _setters(base) if not name.startswith("__")}
-        self.written_by_users = frozenset(own_setters.union(WRITES + ASSIGNMENTS if has_own_write else ()))
+
+def _written_by_users(graph: Graph, setters: set[str]) -> Iterator[str]:
+    """The writes and the setters that may reach users' code. That may wait for other threads, so it gets no lock."""
+    if own := {name for base in filter(is_users, graph.cls.__mro__) for name in vars(base)}:
+        yield from (name for name in setters if not name.startswith("_") or name in own - {"__dict__"})
+        for write in (*WRITES, *ASSIGNMENTS):
+            reached = {name for name, found in walk(graph, [Name(None, write)], ()) if found.fingerprint != "data"}
+            if any(Name(None, name) in reached for name in own):
+                yield write
 
 
 def is_users(cls: type) -> bool:

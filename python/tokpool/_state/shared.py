@@ -24,7 +24,6 @@ from tokpool._state import snapshot as snapshots
 from tokpool._state.added import Added, add_and_read
 from tokpool._state.attributes import attributes_of
 from tokpool._state.package import Tokenizer
-from tokpool._state.parts import build_model
 from tokpool._state.reporter import REPORTED, Reporter
 from tokpool._state.snapshot import EVERYTHING, Snapshot
 
@@ -213,8 +212,7 @@ class SharedBackend:
 
     def _own_model(self) -> None:
         if (snapshot := self.read()).borrows_model:
-            if not snapshot.model_fault:
-                self.backend.model = build_model(*snapshot.model_state())
+            self.backend.model = snapshot.own_model()
             self.idle, self.snapshot = [], snapshot.over_model_of(self.backend, snapshot.model_fault)
 
 

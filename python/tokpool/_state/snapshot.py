@@ -13,7 +13,18 @@ from tokpool._state import added as added_tokens
 from tokpool._state import sharing
 from tokpool._state.added import Added
 from tokpool._state.package import SHOWS_PATTERNS, STOPS_EARLY, Tokenizer
-from tokpool._state.parts import EMPTY_MODEL, OPTIONS, PARTS, Part, build_backend, mark, put, read_options, read_part
+from tokpool._state.parts import (
+    EMPTY_MODEL,
+    OPTIONS,
+    PARTS,
+    Part,
+    build_backend,
+    build_model,
+    mark,
+    put,
+    read_options,
+    read_part,
+)
 
 # The parts that each of native code's scopes reads: the vocabulary, decoding, and everything.
 SCOPES = ((), ("decoder",), PARTS)
@@ -25,6 +36,8 @@ _MODEL_SETTINGS = (
     *("ignore_merges", "max_input_chars_per_word", *_SAMPLING),
 )
 _METHODS = frozenset(dir(Tokenizer)) - {*OPTIONS, "decode"}
+# The fault of a snapshot that lasts only for one method.
+EDITED_MODEL = "a method has edited its model"
 # A part with more JSON than this holds a character map, and is compared step by step.
 _LARGE = 1 << 14
 
@@ -106,9 +119,13 @@ class Snapshot(NamedTuple):
         """The same, to be compared with a backend that was built from it."""
         return self._replace(marks={name: mark(name, getattr(backend, name)) for name in self.marks.keys() - edited})
 
-    def over_model_of(self, backend: Tokenizer, fault: str = "a method has edited its model") -> "Snapshot":
+    def over_model_of(self, backend: Tokenizer, fault: str = EDITED_MODEL) -> "Snapshot":
         """With no new engine, which takes as long as loading."""
         return _finished(self._replace(model=Model(backend), model_fault=fault, borrows_model=False), backend)
+
+    def own_model(self) -> Any:
+        """A copy of the model, unless JSON cannot hold that."""
+        return build_model(*self.model_state()) if self.model_fault in ("", EDITED_MODEL) else self.model.handle
 
     def model_state(self) -> tuple[bytes, dict[str, Any]]:
         """The arguments of `build_model`."""

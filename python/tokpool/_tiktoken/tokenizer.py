@@ -11,6 +11,7 @@ from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from tokpool import _native
 from tokpool._extras.methods import Extras
+from tokpool._fingerprints.graph import look_for_edited_functions
 from tokpool._shim import chat, interface
 from tokpool._shim.classes import OnInstances, deep_copies, forward, overrides, plain_with
 from tokpool._stored import stored
@@ -63,7 +64,6 @@ class TiktokenExtras(Extras):
     __slots__ = ()
 
     def refresh(self) -> None:
-        _native.Bindings.revoke_all()
         _fill(self, {})
 
     def decode_stream(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -145,6 +145,7 @@ def serve(holder: Any) -> tuple[list[Any], str]:
 
 
 def _fill(tokenizer: Any, attributes: Mapping[str, Any]) -> Any:
+    look_for_edited_functions()
     vars(tokenizer).update(attributes)
     encodings, reason = serve(tokenizer)
     for slot, value in {"encodings": encodings, "reason": reason, "tables": None}.items():

@@ -79,12 +79,17 @@ impl Attribute {
     }
 
     fn __get__<'py>(&self, instance: &Object<'py>, class: &Object<'py>) -> PyResult<Object<'py>> {
+        let backend_name = intern!(class.py(), "_tokenizer");
         let class = class.cast::<PyType>().map_or_else(|_| instance.get_type(), Bound::clone);
         if let Ok(tokenizer) = instance.cast::<Handle>()
             && self.property(&class)?.is_none()
             && let Some(value) = self.value(tokenizer)?
         {
-            return Ok(value);
+            // The constructor may have kept the backend under another name.
+            let backend =
+                frames::private(tokenizer).map(|private| private.attributes.bind(class.py()).get_item(backend_name));
+            let is_backend = backend.transpose()?.flatten().is_some_and(|backend| backend.is(&value));
+            return if is_backend { tokenizer.getattr(backend_name) } else { Ok(value) };
         }
         let found = self.inherited(&class)?.ok_or_else(|| self.missing(&class))?;
         match found.get_type().getattr_opt(intern!(class.py(), "__get__"))? {
