@@ -102,8 +102,14 @@ class Isolation:
     def finish(self, result: Any) -> Any:
         """Makes the changes everyone's. After an interrupt it is called again."""
         self.call_writes.undo()
-        if self.attributes.changes() or any(private.has_news() for private in self._lent.values()):
+        changed, has_news = self.attributes.changes().keys(), any(private.has_news() for private in self._lent.values())
+        is_plain = all(name in attributes_of(self._tokenizer) for name in changed)
+        is_plain = is_plain and self.common_plan.code_check.written_whole.isdisjoint(changed)
+        if has_news or len(changed) > 1 or not is_plain:
             _native.write(self._tokenizer, self._pass_on)
+        elif changed:
+            # One store needs no new state.
+            _native.locked(_native.write_lock(), self._pass_on)
         result = self._tokenizer.__dict__ if result is self.attributes.values else self._for_everyone(result)
         for shared in list(self._lent):
             take_back(shared, self._lent)
