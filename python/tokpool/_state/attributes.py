@@ -16,6 +16,7 @@ attributes_of: Callable[[Any], dict[str, Any]] = DICT.__get__
 def declare(cls: type, names: Iterable[str]) -> None:
     """Gives the generated class an `Attribute` for each name, but for those of its wrappers and of properties."""
     generated = next(base for base in cls.__mro__ if "_tokpool_dispatchers" in vars(base))
-    for name in set(names).difference(vars(generated), ["_tokenizer"]):
-        if not name.startswith("__") and not hasattr(inspect.getattr_static(cls, name, None), "__set__"):
+    declared = vars(generated)
+    for name in [name for name in list(names) if name not in declared and not name.startswith("__")]:
+        if name != "_tokenizer" and not hasattr(inspect.getattr_static(cls, name, None), "__set__"):
             setattr(generated, name, Attribute(name))
