@@ -46,5 +46,7 @@ def find(module: str, name: str) -> Any:
 
 
 for _name in ("tokpool._ranks", *_GONE):
-    sys.modules[_name] = ModuleType(_name)
+    _parent, _, _child = _name.rpartition(".")
+    # dill looks for a module in its parent.
+    sys.modules[_name] = vars(sys.modules[_parent])[_child] = ModuleType(_name)
     vars(sys.modules[_name])["__getattr__"] = functools.partial(find, _name)

@@ -1,10 +1,12 @@
 """Copies, pickles and saved folders."""
 
 import copy
+import functools
 import gc
 import json
 import pickle
 import pkgutil
+import re
 import subprocess
 import sys
 import threading
@@ -239,6 +241,7 @@ def test_each_stored_name_is_found_and_is_the_one_that_is_written(name):
     stored = "c{}\n{}\n.".format(*name.split(":")).encode()
     found = pickle.loads(stored)
     assert found is pkgutil.resolve_name(_stored.PLACES[name])
+    assert found is functools.reduce(getattr, re.split("[.:]", name)[1:], tokpool)
     assert pickle.dumps(found, 0).replace(b"p0\n", b"") == stored or name == "tokpool._load:_blank"
 
 
