@@ -2,7 +2,7 @@
 
 from tokpool._async import AsyncTokenizer
 from tokpool._config import configure
-from tokpool._extras.encoded_chat import EncodedChat
+from tokpool._extras.chats.result import EncodedChat
 from tokpool._info import Info, info
 from tokpool._load import from_pretrained, wrap
 from tokpool._native import DecodeStream, __version__

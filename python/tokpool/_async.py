@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence, Sized
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 
-from tokpool._extras.encoded_chat import EncodedChat
+from tokpool._extras.chats.result import EncodedChat
 from tokpool._info import info
 from tokpool._load import wrap
 from tokpool._shim.interface import Chat

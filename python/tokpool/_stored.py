@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 _T = TypeVar("_T")
 
 PLACES = {
-    "tokpool:EncodedChat": "tokpool._extras.encoded_chat:EncodedChat",
+    "tokpool:EncodedChat": "tokpool._extras.chats.result:EncodedChat",
     "tokpool._derived:_of_model": "tokpool._shim.derived:_of_model",
     "tokpool._derived:_of_value": "tokpool._shim.derived:_of_value",
     "tokpool._ranks.shortcuts:Shifted": "tokpool._tiktoken.shortcuts:Shifted",

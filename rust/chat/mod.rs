@@ -10,14 +10,15 @@ mod numbers;
 mod print;
 mod program;
 mod render;
+mod trace;
 mod turns;
 mod value;
 
 use bumpalo::Bump;
-use foldhash::HashMap;
 
 pub use program::Program;
 use render::{Flow, Renderer};
+pub use trace::{Reply, Trace};
 pub use turns::Stretch;
 use turns::Tracer;
 pub use value::{Budget, Entries, MOST_NESTING, STEPS, Value, is_space};
@@ -26,8 +27,8 @@ pub struct Rendered {
     pub text: String,
     /// The characters in each `{% generation %}` block.
     pub generations: Vec<(usize, usize)>,
-    /// By message, if they were asked for.
-    pub stretches: Option<HashMap<usize, Stretch>>,
+    /// If it was asked for.
+    pub trace: Option<Trace>,
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +36,7 @@ pub struct Request<'a> {
     pub messages: Value<'a>,
     /// Whether the messages are still as the caller gave them.
     pub prepare: bool,
-    /// Whether `Rendered::stretches` is wanted.
+    /// Whether `Rendered::trace` is wanted.
     pub trace: bool,
     /// The template's other arguments.
     pub given: Entries<'a>,
@@ -89,8 +90,13 @@ fn render_here(program: &Program, request: Request, steps: usize) -> Option<Rend
         chars += text[std::mem::replace(&mut bytes, start)..start].chars().count();
         (chars, chars + len)
     });
-    let stretches = renderer.tracer.map(|tracer| tracer.stretches(&text));
-    Some(Rendered { generations: generations.collect(), stretches, text })
+    let trace = match (renderer.tracer, messages) {
+        (Some(tracer), Value::List(all) | Value::Tuple(all)) => {
+            Some(Trace::new(all, tracer.stretches(all.len()), &text))
+        }
+        _ => None,
+    };
+    Some(Rendered { generations: generations.collect(), trace, text })
 }
 
 /// A message as transformers hands it to a template: without keys whose value is `None`, and with its

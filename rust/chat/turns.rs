@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::value::Value;
 
@@ -16,7 +16,7 @@ struct Turn {
     end: usize,
 }
 
-/// In characters: where a message's turn starts, where it ends, and where it ends or another's begins inside it.
+/// Where a message's turn starts, where it ends, and where it ends or another's begins inside it.
 pub type Stretch = (usize, usize, usize);
 
 /// Messages are known by where they lie in memory, so no text can pass for one.
@@ -30,7 +30,7 @@ pub struct Tracer {
 impl Tracer {
     pub fn new(messages: &[Value]) -> Self {
         let addresses = messages.iter().enumerate().filter_map(|(index, &message)| Some((address(message)?, index)));
-        Self { by_address: addresses.collect(), turns: Vec::new(), picked: Vec::new() }
+        Self { by_address: addresses.collect(), turns: Vec::with_capacity(2 * messages.len()), picked: Vec::new() }
     }
 
     fn message(&self, value: Value) -> Option<usize> {
@@ -59,33 +59,22 @@ impl Tracer {
     }
 
     /// For each message that has a turn, the longest one. Loops that only look at the messages do not count.
-    pub fn stretches(mut self, text: &str) -> HashMap<usize, Stretch> {
-        let writing =
-            HashSet::from_iter(self.turns.iter().filter(|turn| turn.start < turn.end).map(|turn| turn.source));
+    pub fn stretches(mut self, messages: usize) -> Vec<Option<Stretch>> {
+        let mut writing =
+            Vec::from_iter(self.turns.iter().filter(|turn| turn.start < turn.end).map(|turn| turn.source));
+        writing.sort_unstable();
+        writing.dedup();
         self.turns.retain(|turn| writing.contains(&turn.source));
         self.turns.sort_by_key(|turn| (turn.start, Reverse(turn.end)));
-        if !text.is_ascii() {
-            self.count_characters(text);
-        }
-        let mut longest = HashMap::<usize, Stretch>::default();
+        let mut longest = vec![None::<Stretch>; messages];
         for (index, &Turn { message, start, end, .. }) in self.turns.iter().enumerate() {
-            if longest.get(&message).is_none_or(|known| known.1 - known.0 <= end - start) {
+            if longest[message].is_none_or(|known| known.1 - known.0 <= end - start) {
                 let mut inside = self.turns[index + 1..].iter().take_while(|inner| inner.start < end);
                 let other = inside.find(|inner| inner.message != message && inner.start < inner.end);
-                longest.insert(message, (start, end, other.map_or(end, |other| other.start)));
+                longest[message] = Some((start, end, other.map_or(end, |other| other.start)));
             }
         }
         longest
-    }
-
-    fn count_characters(&mut self, text: &str) {
-        let mut places = Vec::from_iter(self.turns.iter_mut().flat_map(|turn| [&mut turn.start, &mut turn.end]));
-        places.sort_unstable();
-        let (mut bytes, mut chars) = (0, 0);
-        for place in places {
-            chars += text[std::mem::replace(&mut bytes, *place)..*place].chars().count();
-            *place = chars;
-        }
     }
 }
 

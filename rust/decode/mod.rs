@@ -1,6 +1,7 @@
 //! Ids to text: from a flat table of each token's bytes where the decoder allows, else by the crate.
 
 mod rules;
+mod spelled;
 mod stops;
 mod stream;
 mod table;
@@ -14,6 +15,7 @@ use crate::error::{Result, contain};
 use crate::lexicon::Lexicon;
 use crate::memory;
 use rules::Rules;
+pub use spelled::Spelled;
 pub use stops::Stops;
 pub use stream::Stream;
 use table::Table;
@@ -88,31 +90,6 @@ impl Decoding {
             Some(table::Stored::Fallback(byte)) => read(&[byte]),
             None => read(&[]),
         })
-    }
-
-    /// For each stretch of characters, in order, the stretch of `ids` that overlaps it. `None` unless they spell `text`,
-    /// but for spaces that a pre-tokenizer put before words. That is many times as quick as working out offsets.
-    pub fn token_spans(&self, text: &str, ids: &[u32], spans: &[(usize, usize)]) -> Option<Vec<(usize, usize)>> {
-        let (mut rest, mut starts) = (text.as_bytes(), Vec::with_capacity(ids.len() + 1));
-        for &id in ids {
-            starts.push(text.len() - rest.len());
-            let after =
-                |token: &[u8]| rest.strip_prefix(token).or_else(|| rest.strip_prefix(token.strip_prefix(b" ")?));
-            rest = self.with_bytes(id, after)??;
-        }
-        starts.push(rest.is_empty().then_some(text.len())?);
-        let (ascii, mut chars, mut bytes) = (text.is_ascii(), 0, 0);
-        let mut byte_of = |char: usize| {
-            let (ahead, tail) = (char.checked_sub(std::mem::replace(&mut chars, char))?, text.get(bytes..)?);
-            bytes += if ascii { ahead } else { tail.char_indices().nth(ahead).map_or(tail.len(), |(at, _)| at) };
-            Some(bytes)
-        };
-        let each = spans.iter().map(|&(start, end)| {
-            let (start, end) = (byte_of(start)?, byte_of(end)?);
-            let [first, last] = [start, end].map(|place| starts.partition_point(|&token| token < place));
-            Some((first - usize::from(start < end && *starts.get(first)? > start), last))
-        });
-        each.collect()
     }
 
     fn join(&self, tokens: Vec<String>) -> Result<String> {

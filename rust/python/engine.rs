@@ -266,16 +266,6 @@ impl Engine {
         self.pipeline.decoding.has_table()
     }
 
-    /// For each stretch of characters, in order, the stretch of `ids` that overlaps it. `None` unless they spell `text`.
-    fn token_spans(
-        &self,
-        text: &str,
-        ids: &Object,
-        spans: Vec<(usize, usize)>,
-    ) -> PyResult<Option<Vec<(usize, usize)>>> {
-        Ok(self.pipeline.decoding.token_spans(text, &inputs::ids(ids)?, &spans))
-    }
-
     /// What each token adds to the middle of a text, or `None` if that depends on its neighbours.
     fn token_bytes<'py>(&self, py: Python<'py>, ids: Vec<u32>) -> Option<Vec<Bound<'py, PyBytes>>> {
         ids.into_iter().map(|id| self.pipeline.decoding.with_bytes(id, |bytes| PyBytes::new(py, bytes))).collect()

@@ -9,6 +9,7 @@ import pytest
 import tokpool
 import zoo
 from same import is_qualified
+from tokpool._extras.chats.rendering import Renderer
 
 native = pytest.mark.skipif(not is_qualified("rendering"), reason="it needs native rendering")
 
@@ -100,12 +101,11 @@ def test_a_preamble_in_the_first_turn_is_no_part_of_a_greeting():
 
 
 @native
-def test_many_replies_take_few_renders(monkeypatch):
-    record, renders = tokpool._templates.template.Record, []
-    again = record.again
-    monkeypatch.setattr(record, "again", lambda *args: renders.append(1) or again(*args))
-    assert len(zoo.pair("smollm2")[1].encode_chat(chat_of(["Yes."] * 200)).replies) == 200
-    assert 0 < len(renders) < 6
+def test_a_templates_probes_serve_every_later_chat(monkeypatch):
+    tok, renders, text = zoo.pair("smollm2")[1], [], Renderer.text
+    assert len(tok.encode_chat(chat_of(["No."] * 4)).replies) == 4
+    monkeypatch.setattr(Renderer, "text", lambda *args, **options: renders.append(1) or text(*args, **options))
+    assert (len(tok.encode_chat(chat_of(["Yes."] * 200)).replies), renders) == (200, [])
 
 
 def test_replies_that_cannot_be_determined_raise_only_when_they_are_read():
@@ -113,7 +113,7 @@ def test_replies_that_cannot_be_determined_raise_only_when_they_are_read():
     source, chat = "{{ messages | map(attribute='content') | reverse | join }}", chat_of(["a", "b"])
     got = pickle.loads(pickle.dumps(tok.encode_chat(chat, chat_template=source, max_tokens=999)))
     assert got.ids == plain.apply_chat_template(chat, chat_template=source)["input_ids"]
-    with pytest.raises(ValueError, match="cannot be determined: the template rewrites"):
+    with pytest.raises(ValueError, match=r"cannot be determined: .* where the template writes message 1"):
         _ = got.assistant_mask
 
 

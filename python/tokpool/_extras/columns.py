@@ -1,6 +1,7 @@
 """`encode_arrow`: a column of texts or chats to a table of ids."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from tokpool import _native
 from tokpool._errors import prefix
-from tokpool._extras.chats import encode_chat
-from tokpool._records.rows import Namer, without_nulls
+from tokpool._extras.chats.encoding import encode_chats, ends_in_an_open_reply
+from tokpool._extras.chats.result import EncodedChat
+from tokpool._records.rows import Namer, rows_of, without_nulls
 from tokpool._state import is_pooled
 
 try:
@@ -124,7 +126,7 @@ def _encode_texts(tokenizer: Any, texts: Any, options: dict[str, Any], name: Nam
 def _chat_pieces(chunks: list[Any]) -> Iterator[list[Any]]:
     for chunk in chunks:
         for start in range(0, len(chunk), _CHATS_IN_A_PIECE):
-            yield without_nulls(chunk.slice(start, _CHATS_IN_A_PIECE).to_pylist(maps_as_pydicts="strict"))
+            yield rows_of(chunk.slice(start, _CHATS_IN_A_PIECE))
 
 
 def _chats(tokenizer: Any, pieces: Iterator[list[Any]], options: dict[str, Any], name: Namer) -> Any:
@@ -135,23 +137,46 @@ def _chats(tokenizer: Any, pieces: Iterator[list[Any]], options: dict[str, Any],
     return pa.concat_tables(tables)
 
 
-def chat_table(tokenizer: Any, chats: Sequence[tuple[Any, dict[str, Any]]], name: Namer) -> Any:
-    """Of messages, each with `encode_chat`'s options."""
-    ids: list[Any] = []
-    masks: list[Any] = []
-    for row, (messages, options) in enumerate(chats):
-        if messages is None:
-            ids.append(None)
-            masks.append(None)
-            continue
-        try:
-            encoded = encode_chat(tokenizer, messages, options)
-            mask = np.zeros(len(encoded.ids), np.int8)
-            for start, end in encoded.replies:
-                mask[start:end] = 1
-        except Exception as error:
-            prefix(error, name(row))
+def chat_table(tokenizer: Any, chats: Sequence[tuple[Any, dict[str, Any]]], name: Namer, eos: int | None = None) -> Any:
+    """Of messages, each with `encode_chat`'s options. `eos` is appended to each."""
+    present = np.array([messages is not None for messages, _ in chats], bool)
+    rows, trained, ends = [np.zeros(0, np.int32)], list[tuple[int, int]](), [0]
+    for options, same in itertools.groupby(np.flatnonzero(present).tolist(), lambda row: chats[row][1]):
+        for chat in _encode_rows(tokenizer, {row: chats[row][0] for row in same}, options, name):
+            start, end = ends[-1], ends[-1] + len(chat.ids)
+            trained += [(start + first, start + last) for first, last in chat._find().trained]
+            rows.append(chat.ids)
+            if eos is not None:
+                rows.append(np.array([eos], np.int32))
+                trained += [(end, end + 1)] if ends_in_an_open_reply(tokenizer, chat, options) else []
+            ends.append(end + (eos is not None))
+    mask, offsets = np.zeros(ends[-1], np.int8), pa.array(ends, pa.int32())
+    for start, end in trained:
+        mask[start:end] = 1
+    flat = {"input_ids": np.concatenate(rows, dtype=np.int32), "assistant_masks": mask}
+    table = pa.table({column: pa.ListArray.from_arrays(offsets, values) for column, values in flat.items()})
+    return table if present.all() else table.take(pa.array(np.cumsum(present) - 1, mask=~present))
+
+
+def _encode_rows(tokenizer: Any, chats: dict[int, Any], options: dict[str, Any], name: Namer) -> list[EncodedChat]:
+    """With their replies found. Their ids may be arrays."""
+
+    def as_arrays(texts: list[str]) -> list[Any]:
+        ids = encode(tokenizer, texts, {"add_special_tokens": False}, lambda _: "its text")[
+            "input_ids"
+        ].combine_chunks()
+        values = ids.values.to_numpy()
+        return [values[start:end] for start, end in itertools.pairwise(ids.offsets.to_pylist())]
+
+    try:
+        # A column takes longer to start than a few lists take to make.
+        encoded = encode_chats(tokenizer, list(chats.values()), options, as_arrays if len(chats) > 8 else None)
+        for chat in encoded:
+            chat._find()
+        return encoded
+    except Exception as error:
+        if len(chats) == 1:
+            prefix(error, name(*chats))
             raise
-        ids.append(np.array(encoded.ids, np.int32))
-        masks.append(mask)
-    return pa.table({"input_ids": pa.array(ids, IDS), "assistant_masks": pa.array(masks, MASKS)})
+    # One of them is bad, and only alone can it say which.
+    return [_encode_rows(tokenizer, {row: messages}, options, name)[0] for row, messages in chats.items()]

@@ -1,12 +1,16 @@
 """The methods that tokpool adds. They come last in a tokenizer's bases, so the model's own class wins a name."""
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
+from transformers import PreTrainedTokenizerBase
+
 from tokpool import _native
-from tokpool._extras import chats, streams, truncating
-from tokpool._extras.encoded_chat import EncodedChat
+from tokpool._extras import streams, truncating
+from tokpool._extras.chats.encoding import encode_chats
+from tokpool._extras.chats.result import EncodedChat
 from tokpool._fingerprints.graph import look_for_edited_functions
 
 if TYPE_CHECKING:
@@ -40,7 +44,7 @@ class Extras:
 
         With `max_tokens`, the oldest turns are dropped until it fits. Leading system messages stay.
         """
-        return chats.encode_chat(self, messages, kwargs | {"max_tokens": max_tokens})
+        return encode_chats(self, [messages], kwargs | {"max_tokens": max_tokens})[0]
 
     def encode_arrow(self: Any, column: Any, **options: Any) -> "pyarrow.Table":
         """A table with `input_ids` for a column of texts, and for one of chats, with `assistant_masks` too."""
@@ -78,6 +82,32 @@ class Extras:
         elif snapshot.decode_patch:
             found = [_patched(self, *each) for each in zip(ids, found, strict=True)]
         return found[0] if single else found
+
+    # What `encode_chat` asks of each kind of tokenizer.
+
+    def _tokpool_memo(self) -> dict[Any, Any]:
+        """It is emptied when the tokenizer changes."""
+        return _native.plan(self).memo
+
+    def _tokpool_added_tokens(self: Any) -> tuple[str, ...]:
+        return tuple(token for token in self.get_added_vocab() if token.strip())
+
+    def _tokpool_spelling(self: Any, ids: list[int]) -> _native.Engine | dict[int, bytes]:
+        snapshot = _native.plan(self).snapshot
+        if snapshot.engine.has_decoding_table and not snapshot.engine_fault:
+            return snapshot.engine  # type: ignore[no-any-return]
+        return dict(zip(unique := list(set(map(int, ids))), Extras.token_bytes(self, unique), strict=True))
+
+    def _tokpool_chats(self: Any, chats: list[Any], options: dict[str, Any]) -> list[list[int]]:
+        encode = functools.partial(self.apply_chat_template, tokenize=True, return_dict=False, **options)
+        # An override need not take a batch.
+        takes_batch = type(self).apply_chat_template is PreTrainedTokenizerBase.apply_chat_template
+        rows: list[list[int]] = encode(chats) if takes_batch and len(chats) > 1 else list(map(encode, chats))
+        return rows
+
+    def _tokpool_chat_text(self: Any, messages: list[Any], options: dict[str, Any]) -> str:
+        text: str = self.apply_chat_template(messages, tokenize=False, **options)
+        return text
 
 
 def _patched(tokenizer: Any, id: int, own: bytes) -> bytes:

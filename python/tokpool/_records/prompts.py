@@ -3,6 +3,8 @@
 import json
 from typing import Any, NamedTuple
 
+from tokpool._records.messages import as_openai, is_message, parsed, role_of, texts_of
+
 
 class Chat(NamedTuple):
     messages: list[dict[str, Any]]
@@ -21,7 +23,6 @@ KEYS = (*_CHAT_KEYS, "text", "prompt", "input")
 _OPTIONS = ("tools", "documents", "chat_template", "add_generation_prompt", "continue_final_message")
 # All that is read of a record.
 READ = (*KEYS, *_OPTIONS, "body", "system", "chat_template_kwargs")
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
 
 
 class RecordError(ValueError):
@@ -44,7 +45,7 @@ def of_record(record: Any, field: str | None) -> list[Prompt]:
         wanted = f'"{field}"' if field else '"text", "prompt" or "messages", or pass --field'
         keys = ", ".join(key for key, value in record.items() if value is not None)
         raise RecordError(f"expected an object with {wanted}; it has values for {keys or 'nothing'}")
-    value = _unquoted(record[key]) if key in _CHAT_KEYS else record[key]
+    value = parsed(record[key]) if key in _CHAT_KEYS else record[key]
     if key in _CHAT_KEYS and not is_chat(value):
         raise OddRecordError(f'"{key}" must be a list of objects, each with a "role", or with "from" and "value"')
     return _of_value(value, f'"{key}"', record)
@@ -60,25 +61,19 @@ def as_a_server_takes(prompt: Prompt) -> Prompt:
 
 
 def is_chat(value: Any) -> bool:
-    def is_message(message: Any) -> bool:
-        return isinstance(message, dict) and ("role" in message or {"from", "value"} <= message.keys())
-
     return isinstance(value, list) and bool(value) and all(map(is_message, value))
 
 
 def text_of(prompt: Prompt) -> str:
     if isinstance(prompt, str):
         return prompt
-    contents = (message.get("content") for message in prompt.messages)
-    parts = (part for content in contents for part in (content if isinstance(content, list) else [content]))
-    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
-    return "\n".join(text for text in texts if isinstance(text, str))
+    return "\n".join(text for message in as_openai(prompt.messages) for text in texts_of(message))
 
 
 def key_of(record: dict[str, Any], field: str | None) -> str | None:
     """A chat goes before a text beside it, which is seldom more than its first turn."""
     present = [key for key in ([field] if field else KEYS) if record.get(key) is not None]
-    usable = [key for key in present if key not in _CHAT_KEYS or is_chat(_unquoted(record[key]))]
+    usable = [key for key in present if key not in _CHAT_KEYS or is_chat(parsed(record[key]))]
     return next(iter(usable or present), None)
 
 
@@ -102,41 +97,16 @@ def _of_value(value: Any, name: str, record: dict[str, Any]) -> list[Prompt]:
 
 
 def _messages(chat: list[dict[str, Any]], record: dict[str, Any]) -> list[dict[str, Any]]:
-    def of_sharegpt(turn: dict[str, Any]) -> dict[str, Any]:
-        return {"role": _SHAREGPT_ROLES.get(str(turn["from"]), turn["from"]), "content": turn["value"]}
-
     system = [{"role": "system", "content": record["system"]}] if record.get("system") else []
-    messages = [_with_parsed_arguments(message) if "role" in message else of_sharegpt(message) for message in chat]
-    return messages if messages[0]["role"] == "system" else system + messages
-
-
-def _with_parsed_arguments(message: dict[str, Any]) -> dict[str, Any]:
-    """A request has a tool call's arguments as a string of JSON, and servers give templates the object."""
-
-    def parsed(call: Any) -> Any:
-        function = call.get("function") if isinstance(call, dict) else None
-        if not isinstance(function, dict) or not isinstance(function.get("arguments"), str):
-            return call
-        return call | {"function": function | {"arguments": _unquoted(function["arguments"] or "{}")}}
-
-    calls = message.get("tool_calls")
-    return message | {"tool_calls": list(map(parsed, calls))} if isinstance(calls, list) else message
+    return chat if role_of(chat[0]) == "system" else system + chat
 
 
 def _options(record: dict[str, Any]) -> dict[str, Any]:
     options = {key: record[key] for key in _OPTIONS if record.get(key) not in (None, "")}
-    options |= {key: _unquoted(value) for key, value in options.items() if key != "chat_template"}
-    extra = _unquoted(record.get("chat_template_kwargs")) or {}
+    options |= {key: parsed(value) for key, value in options.items() if key != "chat_template"}
+    extra = parsed(record.get("chat_template_kwargs")) or {}
     if not isinstance(extra, dict):
         raise RecordError(f'"chat_template_kwargs" must be an object, not {type(extra).__name__}')
     options |= extra
     options.pop("return_tensors", None)  # lists can be compared
     return options
-
-
-def _unquoted(value: Any) -> Any:
-    """Tables and ShareGPT files keep nested values as strings of JSON."""
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return value

@@ -1,5 +1,6 @@
 """The rows of a column, as Python values."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,3 +15,27 @@ def without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: without_nulls(item) for key, item in value.items() if item is not None}
     return [without_nulls(item) for item in value] if isinstance(value, list | np.ndarray) else value
+
+
+def rows_of(array: Any) -> list[Any]:
+    """`without_nulls(array.to_pylist())` for an Arrow array, several times as quickly."""
+    import pyarrow as pa
+
+    kind = array.type
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return array.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
+    rows: list[Any]
+    if pa.types.is_struct(kind) and kind.num_fields:
+        names, fields = [field.name for field in kind], array.flatten()
+        rows = [dict(zip(names, values, strict=False)) for values in zip(*map(rows_of, fields), strict=True)]
+        if any(field.null_count for field in fields):
+            rows = [{name: value for name, value in row.items() if value is not None} for row in rows]
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        offsets = array.offsets.to_numpy(zero_copy_only=False)
+        items = rows_of(array.values[offsets[0] : offsets[-1]])
+        rows = [items[start:end] for start, end in itertools.pairwise((offsets - offsets[0]).tolist())]
+    else:
+        return without_nulls(array.to_pylist(maps_as_pydicts="strict"))  # type: ignore[no-any-return]
+    for row in np.flatnonzero(array.is_null().to_numpy(zero_copy_only=False)) if array.null_count else ():
+        rows[row] = None
+    return rows

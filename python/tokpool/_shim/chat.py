@@ -12,7 +12,7 @@ from tokpool._shim.encodings import Encodings
 from tokpool._templates import hook
 from tokpool._templates import template as templates
 from tokpool._templates import tools as functions
-from tokpool._templates.sanitizing import Sanitizer
+from tokpool._templates.sanitizing import Sanitizer, refuse_if_ignored
 from tokpool._templates.template import CONTINUATION, DeclinedError, Rendered
 
 _SEQUENCES = (list, tuple)
@@ -23,6 +23,7 @@ _RESERVED = frozenset({"messages", "conversations", "compiled_template", "self"}
 
 def natively(tokenizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
     """The result, or None if transformers' own method must run."""
+    refuse_if_ignored(tokenizer, kwargs or {})
     plan = _native.plan(tokenizer)
     before = tokenizer.chat_template
     try:

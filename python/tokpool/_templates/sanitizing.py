@@ -1,9 +1,11 @@
 """`sanitize_control_tokens`, by transformers' own functions, which run only on what holds a control token."""
 
 import functools
+import inspect
 import types
 from typing import Any
 
+import transformers
 from transformers import BatchEncoding
 from transformers.utils import chat_template_utils as utils
 
@@ -14,19 +16,32 @@ _MOST = 64
 _MOST_TEXTS = 1024
 
 
-def markers() -> tuple[str, ...]:
-    """What transformers puts around a control token in a message, if this release does."""
-    return tuple(
-        getattr(utils, name) for name in ("_CONTROL_TOKEN_START", "_CONTROL_TOKEN_END") if hasattr(utils, name)
-    )
+# What transformers puts around a control token in a message, if this release does.
+_MARKS = tuple(getattr(utils, name) for name in ("_CONTROL_TOKEN_START", "_CONTROL_TOKEN_END") if hasattr(utils, name))
+
+
+def has_marks(text: str) -> bool:
+    return not text.isascii() and any(mark in text for mark in _MARKS)
+
+
+def refuse_if_ignored(tokenizer: Any, options: dict[str, Any]) -> None:
+    """An older release takes the argument for a template variable, and lets a message forge a turn."""
+    if _MARKS or not (tokenizer.chat_template or options.get("chat_template")):
+        return
+    name = "sanitize_control_tokens"
+    by_default = options.get("tokenize", True) and getattr(tokenizer, name, tokenizer.init_kwargs.get(name))
+    is_asked = by_default if options.get(name) is None else options[name]
+    if is_asked and name not in inspect.signature(type(tokenizer).apply_chat_template).parameters:
+        raise NotImplementedError(
+            f"{name} needs transformers 5.20 or later, and {transformers.__version__} would ignore it"
+        )
 
 
 class Sanitizer:
     def __init__(self, tokenizer: Any, source: str) -> None:
         controls = tokenizer._get_control_tokens(source)
         self._pattern = utils._get_control_token_patterns(controls)[0]
-        self._markers = markers()
-        self._controls = _native.Controls([*controls, *self._markers])
+        self._controls = _native.Controls([*controls, *_MARKS])
         self._added = tokenizer.added_tokens_encoder
         self._as_text: dict[str, list[int]] = {}
 
@@ -49,7 +64,7 @@ class Sanitizer:
 
     def encode(self, tokenizer: Any, text: str) -> BatchEncoding | None:
         """`tokenizer(text, sanitize_control_tokens=True)` with no other option, or None where that is unusual."""
-        if any(marker in text for marker in self._markers):
+        if has_marks(text):
             # All that transformers' function asks of a tokenizer.
             answers = types.SimpleNamespace(
                 encode=tokenizer.encode,

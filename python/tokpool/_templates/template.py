@@ -2,12 +2,13 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from tokpool import _native
 from tokpool._fingerprints import check, jinja
 from tokpool._fingerprints.graph import Graph
+from tokpool._native import Trace
 
 # A template of more characters is not kept, so that the cache stays small.
 _LONGEST = 1 << 18
@@ -15,10 +16,8 @@ _LONGEST = 1 << 18
 # What transformers appends to a message that is to be continued, to find its end.
 CONTINUATION = "CONTINUE_FINAL_MESSAGE_TAG "
 
-# By message: where the loop's turn for it starts and ends, and where it ends or another message's begins inside it.
-Stretches = dict[int, tuple[int, int, int]]
-# The text, the characters in each `{% generation %}` block, and the messages' stretches if they were asked for.
-Rendered = tuple[str, list[tuple[int, int]], Stretches | None]
+# The text, the characters in each `{% generation %}` block, and its trace inside `tracing`.
+Rendered = tuple[str, list[tuple[int, int]], Trace | None]
 
 
 class DeclinedError(Exception):
@@ -81,45 +80,25 @@ class Template:
             # Without its time, a render that reaches this format is left to Jinja2.
             with contextlib.suppress(ValueError):
                 times[format] = self._module.datetime.now().strftime(format)  # type: ignore[union-attr]
-        rendered = self._native.render(messages, variables, times, prepare, False)
-        if rendered and (records := _records.get(None)) is not None:
-            records.append(Record(self._native, copied(messages), variables, times, prepare, rendered[0]))
+        traces = _traces.get(None)
+        rendered = self._native.render(messages, variables, times, prepare, traces is not None)
+        if rendered and rendered[2] and traces is not None:
+            traces.append(rendered[2])
         return rendered
 
 
-class Record(NamedTuple):
-    """A native render, as the template got it."""
-
-    native: _native.ChatTemplate
-    messages: list[Any]
-    variables: dict[str, Any]
-    times: dict[str, str]
-    prepare: bool
-    text: str
-
-    def again(self, messages: Sequence[Any], add_generation_prompt: Any) -> tuple[str, Stretches] | None:
-        variables = self.variables | {"add_generation_prompt": add_generation_prompt}
-        rendered = self.native.render(messages, variables, self.times, self.prepare, True)
-        return rendered and (rendered[0], rendered[2] or {})
-
-
-_records: contextvars.ContextVar[list[Record]] = contextvars.ContextVar("records")
+_traces: contextvars.ContextVar[list[Trace]] = contextvars.ContextVar("traces")
 
 
 @contextlib.contextmanager
-def recording() -> Iterator[list[Record]]:
+def tracing() -> Iterator[list[Trace]]:
     """The native renders inside the block, whichever code of transformers' or a subclass's leads to them."""
-    records: list[Record] = []
-    before = _records.set(records)
+    traces: list[Trace] = []
+    before = _traces.set(traces)
     try:
-        yield records
+        yield traces
     finally:
-        _records.reset(before)
-
-
-def copied(messages: Any) -> list[Any]:
-    """Programs append to a chat, and to its last message."""
-    return [message.copy() if type(message) is dict else message for message in messages]
+        _traces.reset(before)
 
 
 def without_continuation(text: str) -> str:

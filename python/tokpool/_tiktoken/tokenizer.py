@@ -3,11 +3,10 @@
 import copy
 import functools
 import logging
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NoReturn, SupportsIndex
 
-from transformers import BatchEncoding, PreTrainedTokenizerBase
+from transformers import BatchEncoding
 
 from tokpool import _native
 from tokpool._extras.methods import Extras
@@ -15,15 +14,14 @@ from tokpool._fingerprints.graph import look_for_edited_functions
 from tokpool._shim import chat, interface
 from tokpool._shim.classes import OnInstances, deep_copies, forward, overrides, plain_with
 from tokpool._stored import stored
-from tokpool._templates import hook
+from tokpool._templates import hook, sanitizing
 from tokpool._templates.template import DeclinedError
-from tokpool._tiktoken import core, shortcuts
+from tokpool._tiktoken import core, mistral, shortcuts
 from tokpool._tiktoken.shortcuts import RUNS, why_unknown
 
 logger = logging.getLogger("tokpool")
 
 _COPYING = ("__deepcopy__", "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
-_MISTRAL = "transformers.tokenization_mistral_common"
 _NO_OPTIONS = {"padding": False, "truncation": False, "max_length": None, "return_tensors": None}
 _COLUMNS = ["input_ids", "attention_mask"]
 
@@ -31,7 +29,7 @@ _COLUMNS = ["input_ids", "attention_mask"]
 class OverTiktoken(interface.Tokenizer):
     """The part that is the same for every class."""
 
-    __slots__ = ("_tokpool_encodings", "_tokpool_reason", "_tokpool_tables")
+    __slots__ = ("_tokpool_encodings", "_tokpool_kept", "_tokpool_reason", "_tokpool_tables")
     _tokpool_original: ClassVar[Any]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -72,6 +70,34 @@ class TiktokenExtras(Extras):
     def token_bytes(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError("token_bytes does not work for a tokenizer that runs on tiktoken")
 
+    def _tokpool_memo(self: Any) -> dict[Any, Any]:
+        memo: dict[Any, Any] = self._tokpool_kept.setdefault(len(vars(self).get("_added_tokens_decoder", ())), {})
+        return memo
+
+    def _tokpool_added_tokens(self: Any) -> tuple[str, ...]:
+        return tuple(self.all_special_tokens) if mistral.is_its(self) else Extras._tokpool_added_tokens(self)
+
+    def _tokpool_spelling(self: Any, ids: list[int]) -> dict[int, bytes]:
+        known: dict[int, bytes] = self._tokpool_memo().setdefault("spelling", {})
+        for id in set(ids).difference(known):
+            text = self.decode([id])
+            # Only tiktoken gives a part of a character.
+            shift = mistral.shift(self) if mistral.is_its(self) else 0
+            known[id] = (
+                self._tokpool_encodings[0].decode_single_token_bytes(id - shift) if "\ufffd" in text else text.encode()
+            )
+        return known
+
+    def _tokpool_chats(self: Any, chats: list[Any], options: dict[str, Any]) -> list[list[int]]:
+        if mistral.is_its(self):
+            return [mistral.encode_chat(self, messages, options) for messages in chats]
+        return Extras._tokpool_chats(self, chats, options)
+
+    def _tokpool_chat_text(self: Any, messages: list[Any], options: dict[str, Any]) -> str:
+        if mistral.is_its(self):
+            return _native.spelled(ids := mistral.encode_chat(self, messages, options), self._tokpool_spelling(ids))
+        return Extras._tokpool_chat_text(self, messages, options)
+
 
 def _direct(tokenizer: Any) -> shortcuts.Direct | None:
     if why_unknown("round trip", tokenizer):
@@ -84,7 +110,7 @@ def _direct(tokenizer: Any) -> shortcuts.Direct | None:
 
 def _bare_call(tokenizer: Any, text: str, add_special_tokens: Any = True, **options: Any) -> BatchEncoding | None:
     """`tokenizer(text)`, where transformers' handling of the options would take longer than the engine."""
-    is_mistral = isinstance(tokenizer, getattr(sys.modules.get(_MISTRAL), "MistralCommonBackend", ()))
+    is_mistral = mistral.is_its(tokenizer)
     if options.get("sanitize_control_tokens") is False and not is_mistral:
         del options["sanitize_control_tokens"]
     is_bare = all(name in _NO_OPTIONS and value is _NO_OPTIONS[name] for name, value in options.items())
@@ -148,7 +174,8 @@ def _fill(tokenizer: Any, attributes: Mapping[str, Any]) -> Any:
     look_for_edited_functions()
     vars(tokenizer).update(attributes)
     encodings, reason = serve(tokenizer)
-    for slot, value in {"encodings": encodings, "reason": reason, "tables": None}.items():
+    slots: dict[str, Any] = {"encodings": encodings, "reason": reason, "tables": None, "kept": {}}
+    for slot, value in slots.items():
         object.__setattr__(tokenizer, f"_tokpool_{slot}", value)
     if reason:
         _warn(type(tokenizer).__name__, reason)
@@ -193,16 +220,14 @@ def _class_for(original: Any) -> Any:
         def why_not(name: str) -> str | None:
             return "it runs on tiktoken" if name == "sanitizing" else why_unknown(name, self)
 
+        sanitizing.refuse_if_ignored(self, kwargs)
         try:
             return chat.known(self, why_not, *args, **kwargs)
         except DeclinedError:
             return super(cls, self).apply_chat_template(*args, **kwargs)
 
-    namespace["__call__"] = OnInstances(functools.wraps(original.__call__)(call))
-    if original.apply_chat_template is PreTrainedTokenizerBase.apply_chat_template:
-        namespace["apply_chat_template"] = OnInstances(
-            functools.wraps(original.apply_chat_template)(apply_chat_template)
-        )
+    for name, function in (("__call__", call), ("apply_chat_template", apply_chat_template)):
+        namespace[name] = OnInstances(functools.wraps(getattr(original, name))(function))
     if hasattr(original, RUNS):
         namespace[RUNS] = OnInstances(split_runs)
     cls = type(original)(original.__name__, (OverTiktoken, original, TiktokenExtras), namespace)

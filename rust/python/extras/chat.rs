@@ -1,11 +1,11 @@
 //! A lowered chat template as Python sees it.
 
 use bumpalo::Bump;
-use foldhash::HashMap;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
-use crate::chat::{self, Budget, Entries, MOST_NESTING, Program, Request, Stretch, Value};
+use super::spans::Trace;
+use crate::chat::{self, Budget, Entries, MOST_NESTING, Program, Request, Value};
 use crate::error::Error;
 use crate::parallel::effort;
 use crate::python::convert::outputs::{self, Object};
@@ -84,7 +84,7 @@ impl<'a> Copier<'a> {
     }
 }
 
-type Rendered<'py> = (Object<'py>, Vec<(usize, usize)>, Option<HashMap<usize, Stretch>>);
+type Rendered<'py> = (Object<'py>, Vec<(usize, usize)>, Option<Trace>);
 
 #[pymethods]
 impl ChatTemplate {
@@ -93,7 +93,7 @@ impl ChatTemplate {
         Ok(Self(chat::with_stack(|| serde_json::from_str(json)).map_err(Error::from)?))
     }
 
-    /// The text, its generation blocks and its messages' stretches, or `None` if transformers must render it.
+    /// The text, its generation blocks and its trace, or `None` if transformers must render it.
     fn render<'py>(
         &self,
         messages: &Object<'py>,
@@ -118,7 +118,9 @@ impl ChatTemplate {
         if rendered.is_none() {
             rendered = work::run(py, effort::BRIEF, || Ok(render(chat::STEPS)))?;
         }
-        let Some(chat::Rendered { text, generations, stretches }) = rendered else { return Ok(None) };
-        Ok(Some((outputs::string(py, &text)?, generations, stretches)))
+        let Some(chat::Rendered { text, generations, trace }) = rendered else { return Ok(None) };
+        let string = outputs::string(py, &text)?;
+        let trace = trace.map(|trace| Trace { text: string.clone().unbind(), utf8: text, trace });
+        Ok(Some((string, generations, trace)))
     }
 }

@@ -3,4 +3,5 @@
 pub mod chat;
 pub mod controls;
 pub mod ranks;
+pub mod spans;
 pub mod stream;

@@ -15,6 +15,7 @@ from tqdm import tqdm
 import tokpool
 from tokpool import _info
 from tokpool._cli.check import compare, samples
+from tokpool._extras.chats.encoding import for_template
 from tokpool._records.prompts import Chat, Prompt, text_of
 
 # With these, a check ends within a minute however large the file is.
@@ -40,6 +41,8 @@ def make_report(load: Callable[[], Any], own: Sequence[Prompt]) -> dict[str, Any
         pooled, added_seconds, added_mb = _cost(lambda: tokpool.wrap(plain, strict=True))
     pad_token = plain.pad_token or plain.eos_token or plain.convert_ids_to_tokens(0)
     plain.pad_token = pooled.pad_token = pad_token
+
+    own = [_for_template(pooled, prompt) if isinstance(prompt, Chat) else prompt for prompt in own]
 
     # Timed first, while tokpool's caches have not seen the text.
     with _progress("timing"):
@@ -99,6 +102,10 @@ def _progress(name: str, steps: Sequence[Prompt] | None = None) -> Any:
     """Shown on a terminal only."""
     hidden = not sys.stderr.isatty() or steps == []
     return tqdm(steps, name, bar_format=None if steps else "{desc}...", leave=False, disable=hidden)
+
+
+def _for_template(pooled: Any, chat: Chat) -> Chat:
+    return Chat(for_template(pooled, chat.messages, chat.options), chat.options)
 
 
 def _one_turn(text: str) -> Chat:

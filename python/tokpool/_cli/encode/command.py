@@ -146,17 +146,14 @@ class _Job:
         return next((piece for path in self._inputs for piece in corpus.pieces(path, self._options.field)), None)
 
     def _encode(self, piece: corpus.Piece) -> Any:
+        eos = self._tokenizer.eos_token_id if self._options.append_eos else None
         try:
             if isinstance(piece.rows, list):
-                table = columns.chat_table(self._tokenizer, piece.rows, piece.name)
-            else:
-                table = columns.encode(self._tokenizer, piece.rows, {}, piece.name)
+                return columns.chat_table(self._tokenizer, piece.rows, piece.name, eos)
+            table = columns.encode(self._tokenizer, piece.rows, {}, piece.name)
         except Exception as error:  # a template may raise anything
             raise CommandError(str(error)) from None
-        if not self._options.append_eos:
-            return table
-        ends = {"input_ids": self._tokenizer.eos_token_id, "assistant_masks": 0}
-        return pa.table({name: _appended(table[name], ends[name]) for name in table.column_names})
+        return table if eos is None else pa.table({"input_ids": _appended(table["input_ids"], eos)})
 
 
 def _one_ahead(pieces: Iterator[corpus.Piece], pool: ThreadPoolExecutor) -> Iterator[corpus.Piece]:
