@@ -3,64 +3,63 @@
 use super::Decoding;
 use super::table::Stored;
 
-#[derive(Default)]
-pub struct Spelled {
-    pub bytes: Vec<u8>,
-    /// Of each token in `bytes`.
+/// Takes a text's tokens in order. Each step gives `None` if they do not spell it.
+pub struct Spelled<'a> {
+    text: &'a [u8],
+    end: usize,
+    /// Of each token in `text`.
     places: Vec<(usize, usize)>,
 }
 
-impl Spelled {
-    /// `None` if what a token spells depends on its neighbours.
-    pub fn of(decoding: &Decoding, ids: &[u32]) -> Option<Self> {
+impl<'a> Spelled<'a> {
+    pub fn new(text: &'a str, tokens: usize) -> Self {
+        Self { text: text.as_bytes(), end: 0, places: Vec::with_capacity(tokens) }
+    }
+
+    pub fn push_ids(&mut self, decoding: &Decoding, ids: &[u32]) -> Option<()> {
         let table = decoding.table.as_ref()?;
-        let mut spelled = Self { bytes: Vec::with_capacity(8 * ids.len()), places: Vec::with_capacity(ids.len()) };
-        for &id in ids {
-            if let Some(Stored::Short(cell, len)) = table.get(id, false) {
-                // A copy of a fixed size has no branch to mispredict.
-                let start = spelled.bytes.len();
-                spelled.bytes.extend_from_slice(cell);
-                spelled.bytes.truncate(start + len);
-                spelled.places.push((start, start + len));
+        for (index, &id) in ids.iter().enumerate() {
+            table.prefetch(ids.get(index + 32).copied().unwrap_or(0));
+            // A comparison of a fixed size has no branch to mispredict.
+            if let (Some(Stored::Short(cell, len)), Some(ahead)) = (table.get(id, false), self.rest().first_chunk())
+                && (u128::from_le_bytes(*cell) ^ u128::from_le_bytes(*ahead)).trailing_zeros() as usize >= 8 * len
+            {
+                self.place(self.end, len);
             } else {
-                decoding.with_bytes(id, |token| spelled.push(token))?;
+                decoding.with_bytes(id, |token| self.push(token))??;
             }
         }
-        Some(spelled)
+        Some(())
     }
 
-    pub fn push(&mut self, token: &[u8]) {
-        self.places.push((self.bytes.len(), self.bytes.len() + token.len()));
-        self.bytes.extend_from_slice(token);
-    }
-
-    /// For each stretch of bytes, the stretch of tokens that overlaps it. `None` unless they spell `text`.
-    pub fn token_spans(mut self, text: &str, spans: &[(usize, usize)]) -> Option<Vec<(usize, usize)>> {
-        if self.bytes != text.as_bytes() {
-            self.move_to(text.as_bytes())?;
+    /// Pre-tokenizers put spaces before words, and drop white space.
+    pub fn push(&mut self, mut token: &[u8]) -> Option<()> {
+        let mut rest = self.rest();
+        if !rest.starts_with(token) {
+            token = token.strip_prefix(b" ").unwrap_or(token);
         }
+        if !rest.starts_with(token) {
+            (token, rest) = (token.trim_ascii_start(), rest.trim_ascii_start());
+        }
+        rest.starts_with(token).then(|| self.place(self.text.len() - rest.len(), token.len()))
+    }
+
+    fn place(&mut self, start: usize, len: usize) {
+        self.end = start + len;
+        self.places.push((start, self.end));
+    }
+
+    fn rest(&self) -> &'a [u8] {
+        &self.text[self.end..]
+    }
+
+    /// For each stretch of bytes, the stretch of tokens that overlaps it.
+    pub fn token_spans(&self, spans: &[(usize, usize)]) -> Option<Vec<(usize, usize)>> {
         let each = spans.iter().map(|&(start, end)| {
             let [first, last] = [start, end].map(|place| self.places.partition_point(|token| token.0 < place));
             let straddles = start < end && first > 0 && self.places[first - 1].1 > start;
             (first - usize::from(straddles), last)
         });
-        Some(each.collect())
-    }
-
-    /// Gives each token its place in `text`. Pre-tokenizers put spaces before words, and drop white space.
-    fn move_to(&mut self, text: &[u8]) -> Option<()> {
-        let mut rest = text;
-        for place in &mut self.places {
-            let mut token = &self.bytes[place.0..place.1];
-            if !rest.starts_with(token) {
-                token = token.strip_prefix(b" ").unwrap_or(token);
-            }
-            if !rest.starts_with(token) {
-                (token, rest) = (token.trim_ascii_start(), rest.trim_ascii_start());
-            }
-            let start = text.len() - rest.len();
-            (*place, rest) = ((start, start + token.len()), rest.strip_prefix(token)?);
-        }
-        rest.trim_ascii().is_empty().then_some(())
+        self.rest().trim_ascii().is_empty().then(|| each.collect())
     }
 }

@@ -111,6 +111,10 @@ impl Table {
         Ok(Self { rules: self.rules.clone(), model: self.model.clone(), listed, shadowed, lexicon: lexicon.clone() })
     }
 
+    pub fn prefetch(&self, id: u32) {
+        memory::prefetch(self.model.cells.as_ptr().wrapping_add(id as usize));
+    }
+
     /// `None` for an id that decoding passes over.
     #[inline(always)]
     pub fn get(&self, id: u32, skip_special_tokens: bool) -> Option<Stored<'_>> {

@@ -48,7 +48,7 @@ mod _native {
         extras::chat::ChatTemplate,
         extras::controls::Controls,
         extras::ranks::{encode_ranked, engine_of_ranks, may_have_run},
-        extras::spans::{Layout, Trace, spelled, token_spans},
+        extras::spans::{Layout, Trace, token_spans},
         extras::stream::{DecodeStream, new_stream},
     };
     use super::{convert::inputs, work};

@@ -9,8 +9,7 @@ import numpy as np
 
 from tokpool import _native
 from tokpool._errors import prefix
-from tokpool._extras.chats.encoding import encode_chats, ends_in_an_open_reply
-from tokpool._extras.chats.result import EncodedChat
+from tokpool._extras.chats.encoding import encode_chats, is_an_open_reply
 from tokpool._records.rows import Namer, rows_of, without_nulls
 from tokpool._state import is_pooled
 
@@ -140,27 +139,29 @@ def _chats(tokenizer: Any, pieces: Iterator[list[Any]], options: dict[str, Any],
 def chat_table(tokenizer: Any, chats: Sequence[tuple[Any, dict[str, Any]]], name: Namer, eos: int | None = None) -> Any:
     """Of messages, each with `encode_chat`'s options. `eos` is appended to each."""
     present = np.array([messages is not None for messages, _ in chats], bool)
-    rows, trained, ends = [np.zeros(0, np.int32)], list[tuple[int, int]](), [0]
+    # The mask changes at each edge, from 0 at first.
+    rows, edges, ends = [np.zeros(0, np.int32)], [0], [0]
     for options, same in itertools.groupby(np.flatnonzero(present).tolist(), lambda row: chats[row][1]):
-        for chat in _encode_rows(tokenizer, {row: chats[row][0] for row in same}, options, name):
-            start, end = ends[-1], ends[-1] + len(chat.ids)
-            trained += [(start + first, start + last) for first, last in chat._find().trained]
-            rows.append(chat.ids)
+        for ids, spans, last in _encode_rows(tokenizer, {row: chats[row][0] for row in same}, options, name):
+            start, end = ends[-1], ends[-1] + len(ids)
+            for first, past in spans:
+                # Two replies may share a token.
+                edges += max(start + first, edges[-1]), start + past
+            rows.append(ids)
             if eos is not None:
                 rows.append(np.array([eos], np.int32))
-                trained += [(end, end + 1)] if ends_in_an_open_reply(tokenizer, chat, options) else []
+                edges += [end, end + 1] if is_an_open_reply(tokenizer, last, options) else []
             ends.append(end + (eos is not None))
-    mask, offsets = np.zeros(ends[-1], np.int8), pa.array(ends, pa.int32())
-    for start, end in trained:
-        mask[start:end] = 1
-    flat = {"input_ids": np.concatenate(rows, dtype=np.int32), "assistant_masks": mask}
+    mask = np.repeat(np.arange(len(edges)).astype(np.int8) & 1, np.diff([*edges, ends[-1]]))
+    flat, offsets = (
+        {"input_ids": np.concatenate(rows, dtype=np.int32), "assistant_masks": mask},
+        pa.array(ends, pa.int32()),
+    )
     table = pa.table({column: pa.ListArray.from_arrays(offsets, values) for column, values in flat.items()})
     return table if present.all() else table.take(pa.array(np.cumsum(present) - 1, mask=~present))
 
 
-def _encode_rows(tokenizer: Any, chats: dict[int, Any], options: dict[str, Any], name: Namer) -> list[EncodedChat]:
-    """With their replies found. Their ids may be arrays."""
-
+def _encode_rows(tokenizer: Any, chats: dict[int, Any], options: dict[str, Any], name: Namer) -> list[Any]:
     def as_arrays(texts: list[str]) -> list[Any]:
         ids = encode(tokenizer, texts, {"add_special_tokens": False}, lambda _: "its text")[
             "input_ids"
@@ -170,10 +171,7 @@ def _encode_rows(tokenizer: Any, chats: dict[int, Any], options: dict[str, Any],
 
     try:
         # A column takes longer to start than a few lists take to make.
-        encoded = encode_chats(tokenizer, list(chats.values()), options, as_arrays if len(chats) > 8 else None)
-        for chat in encoded:
-            chat._find()
-        return encoded
+        return encode_chats(tokenizer, list(chats.values()), options, as_arrays if len(chats) > 8 else None)
     except Exception as error:
         if len(chats) == 1:
             prefix(error, name(*chats))

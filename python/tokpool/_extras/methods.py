@@ -9,7 +9,7 @@ from transformers import PreTrainedTokenizerBase
 
 from tokpool import _native
 from tokpool._extras import streams, truncating
-from tokpool._extras.chats.encoding import encode_chats
+from tokpool._extras.chats.encoding import encode_chat
 from tokpool._extras.chats.result import EncodedChat
 from tokpool._fingerprints.graph import look_for_edited_functions
 
@@ -44,7 +44,7 @@ class Extras:
 
         With `max_tokens`, the oldest turns are dropped until it fits. Leading system messages stay.
         """
-        return encode_chats(self, [messages], kwargs | {"max_tokens": max_tokens})[0]
+        return encode_chat(self, messages, kwargs | {"max_tokens": max_tokens})
 
     def encode_arrow(self: Any, column: Any, **options: Any) -> "pyarrow.Table":
         """A table with `input_ids` for a column of texts, and for one of chats, with `assistant_masks` too."""

@@ -26,16 +26,17 @@ def rows_of(array: Any) -> list[Any]:
         return array.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
     rows: list[Any]
     if pa.types.is_struct(kind) and kind.num_fields:
-        names, fields = [field.name for field in kind], array.flatten()
-        rows = [dict(zip(names, values, strict=False)) for values in zip(*map(rows_of, fields), strict=True)]
-        if any(field.null_count for field in fields):
-            rows = [{name: value for name, value in row.items() if value is not None} for row in rows]
+        rows = [{} for _ in range(len(array))]
+        for name, field in zip(kind.names, array.flatten(), strict=True):
+            for row, value in zip(rows, rows_of(field), strict=True):
+                if value is not None:
+                    row[name] = value
     elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
         offsets = array.offsets.to_numpy(zero_copy_only=False)
         items = rows_of(array.values[offsets[0] : offsets[-1]])
         rows = [items[start:end] for start, end in itertools.pairwise((offsets - offsets[0]).tolist())]
     else:
         return without_nulls(array.to_pylist(maps_as_pydicts="strict"))  # type: ignore[no-any-return]
-    for row in np.flatnonzero(array.is_null().to_numpy(zero_copy_only=False)) if array.null_count else ():
-        rows[row] = None
+    for index in np.flatnonzero(array.is_null().to_numpy(zero_copy_only=False)) if array.null_count else ():
+        rows[index] = None
     return rows

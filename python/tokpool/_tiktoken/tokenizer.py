@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NoReturn, SupportsIndex
 from transformers import BatchEncoding
 
 from tokpool import _native
+from tokpool._extras.chats.tokens import spelled
 from tokpool._extras.methods import Extras
 from tokpool._fingerprints.graph import look_for_edited_functions
 from tokpool._shim import chat, interface
@@ -95,7 +96,7 @@ class TiktokenExtras(Extras):
 
     def _tokpool_chat_text(self: Any, messages: list[Any], options: dict[str, Any]) -> str:
         if mistral.is_its(self):
-            return _native.spelled(ids := mistral.encode_chat(self, messages, options), self._tokpool_spelling(ids))
+            return spelled(self, mistral.encode_chat(self, messages, options))
         return Extras._tokpool_chat_text(self, messages, options)
 
 

@@ -3,40 +3,37 @@
 use foldhash::HashMap;
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyList};
+use pyo3::types::{PyBytes, PyList};
 
 use crate::chat::{self, Reply, Stretch};
 use crate::decode::Spelled;
-use crate::error::Error;
 use crate::python::convert::inputs;
 use crate::python::convert::outputs::Object;
 use crate::python::engine::Engine;
 
+type Spans = Vec<(usize, usize)>;
+
 /// `ids` are a list or an array of int32. `spelling` is an engine with a decoding table, or a dict of bytes by id.
-fn spell(ids: &Object, spelling: &Object) -> PyResult<Spelled> {
+fn in_tokens(text: &str, spans: &Spans, ids: &Object, spelling: &Object) -> PyResult<Option<Spans>> {
     let ids = match ids.is_instance_of::<PyList>() {
         true => inputs::ids(ids)?,
         false => bytemuck::cast_vec(PyBuffer::<i32>::get(ids)?.to_vec(ids.py())?),
     };
-    if let Ok(table) = spelling.cast::<PyDict>() {
-        let mut spelled = Spelled::default();
-        for id in ids {
-            spelled.push(table.as_any().get_item(id)?.cast::<PyBytes>()?.as_bytes());
-        }
-        return Ok(spelled);
+    let mut spelled = Spelled::new(text, ids.len());
+    if let Ok(engine) = spelling.cast::<Engine>() {
+        return Ok(spelled.push_ids(&engine.get().pipeline.decoding, &ids).and_then(|()| spelled.token_spans(spans)));
     }
-    let spelled = Spelled::of(&spelling.cast::<Engine>()?.get().pipeline.decoding, &ids);
-    Ok(spelled.ok_or_else(|| Error::Value("the engine has no decoding table".into()))?)
+    for id in ids {
+        if spelled.push(spelling.get_item(id)?.cast::<PyBytes>()?.as_bytes()).is_none() {
+            return Ok(None);
+        }
+    }
+    Ok(spelled.token_spans(spans))
 }
 
 /// For each stretch of characters, in order, the stretch of `ids` that overlaps it. `None` unless they spell `text`.
 #[pyfunction]
-pub fn token_spans(
-    text: &str,
-    spans: Vec<(usize, usize)>,
-    ids: &Object,
-    spelling: &Object,
-) -> PyResult<Option<Vec<(usize, usize)>>> {
+pub fn token_spans(text: &str, spans: Spans, ids: &Object, spelling: &Object) -> PyResult<Option<Spans>> {
     let (mut chars, mut bytes) = (0, 0);
     let mut byte_of = |char: usize| {
         let (ahead, tail) = (char.checked_sub(std::mem::replace(&mut chars, char))?, &text[bytes..]);
@@ -44,13 +41,7 @@ pub fn token_spans(
         Some(bytes)
     };
     let spans: Option<Vec<_>> = spans.iter().map(|&(start, end)| Some((byte_of(start)?, byte_of(end)?))).collect();
-    let spelled = spell(ids, spelling)?;
-    Ok(spans.and_then(|spans| spelled.token_spans(text, &spans)))
-}
-
-#[pyfunction]
-pub fn spelled(ids: &Object, spelling: &Object) -> PyResult<String> {
-    Ok(String::from_utf8_lossy(&spell(ids, spelling)?.bytes).into())
+    spans.map_or(Ok(None), |spans| in_tokens(text, &spans, ids, spelling))
 }
 
 /// Of a native render.
@@ -92,8 +83,8 @@ impl Trace {
     }
 
     /// In `ids`. `None` if the text has other margins, or they do not spell it.
-    fn replies(&self, layout: &Layout, ids: &Object, spelling: &Object) -> PyResult<Option<Vec<(usize, usize)>>> {
+    fn replies(&self, layout: &Layout, ids: &Object, spelling: &Object) -> PyResult<Option<Spans>> {
         let Some(spans) = self.trace.replies(&self.utf8, &layout.0) else { return Ok(None) };
-        Ok(spell(ids, spelling)?.token_spans(&self.utf8, &spans))
+        in_tokens(&self.utf8, &spans, ids, spelling)
     }
 }

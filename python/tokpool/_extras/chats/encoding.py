@@ -2,14 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tokpool._extras.chats import forms, losses, replies
 from tokpool._extras.chats.rendering import LEADING, Located, Renderer, TextEncoder
-from tokpool._extras.chats.result import EncodedChat, Found
+from tokpool._extras.chats.result import EncodedChat, Found, undetermined
 from tokpool._extras.chats.tokens import in_tokens
 from tokpool._extras.truncating import checked_budget
 from tokpool._native import Trace
@@ -22,18 +22,43 @@ _NOT_FOR_RENDERING = (
 )
 
 
+class _Encoded(NamedTuple):
+    messages: list[Message]
+    # A list, or in a column an array.
+    ids: Any
+    trace: Trace | None
+
+
+def encode_chat(tokenizer: Any, messages: Any, options: dict[str, Any]) -> EncodedChat:
+    renderer, [(messages, ids, trace)] = _encode_within_budget(tokenizer, [messages], options)
+    # Programs append to the ids, to the chat and to its last message, before they read the replies.
+    own, shown = (list(map(dict.copy, messages)) for _ in range(2))
+    return EncodedChat(ids, shown, functools.partial(_find, renderer, own, ids.copy(), trace))
+
+
 def encode_chats(
+    tokenizer: Any, chats: Sequence[Any], options: dict[str, Any], encode_texts: TextEncoder | None
+) -> list[tuple[Any, list[replies.Span], Message]]:
+    """Of each: its ids, the stretches of them that are trained, and its last message."""
+    renderer, encoded = _encode_within_budget(tokenizer, chats, options, encode_texts)
+    try:
+        return [(ids, _find(renderer, messages, ids, trace).trained, messages[-1]) for messages, ids, trace in encoded]
+    except ValueError as error:
+        raise undetermined(str(error)) from None
+
+
+def _encode_within_budget(
     tokenizer: Any, chats: Sequence[Any], options: dict[str, Any], encode_texts: TextEncoder | None = None
-) -> list[EncodedChat]:
+) -> tuple[Renderer, list[_Encoded]]:
     options = dict(options)
     max_tokens = options.pop("max_tokens", None)
     if refused := [name for name in _NOT_FOR_RENDERING if name in options]:
         raise TypeError(f"encode_chat() takes no {refused[0]!r}; use max_tokens, or apply_chat_template")
     renderer, chats = Renderer(tokenizer, options), list(map(_checked, chats))
     if max_tokens is None:
-        return _encode(renderer, chats, encode_texts)
+        return renderer, _encode(renderer, chats, encode_texts)
     budget = checked_budget(max_tokens)
-    return [_longest_within(lambda kept: _encode(renderer, [kept])[0], messages, budget) for messages in chats]
+    return renderer, [_longest_within(renderer, messages, budget) for messages in chats]
 
 
 def for_template(tokenizer: Any, messages: Any, options: dict[str, Any]) -> list[Message]:
@@ -41,14 +66,14 @@ def for_template(tokenizer: Any, messages: Any, options: dict[str, Any]) -> list
     return forms.fitted(Renderer(tokenizer, options), messages)
 
 
-def ends_in_an_open_reply(tokenizer: Any, chat: EncodedChat, options: dict[str, Any]) -> bool:
-    """Whether its last message is trained, and has no token at which to stop."""
-    last, is_finished = (
-        chat.messages[-1],
-        not (options.get("add_generation_prompt") or options.get("continue_final_message")),
-    )
+def is_an_open_reply(tokenizer: Any, last: Message, options: dict[str, Any]) -> bool:
+    """Whether a chat's last message is trained, and has no token at which to stop."""
+    is_finished = not (options.get("add_generation_prompt") or options.get("continue_final_message"))
     is_trained = last.get("role") == "assistant" and last.get("weight") != 0
-    return is_trained and is_finished and not replies.plain_reply(Renderer(tokenizer, options)).is_closed
+    if not (is_trained and is_finished):
+        return False
+    rendering = {name: value for name, value in options.items() if name != "max_tokens"}
+    return not replies.plain_reply(Renderer(tokenizer, rendering)).is_closed
 
 
 def _checked(messages: Any) -> Sequence[Any]:
@@ -64,9 +89,7 @@ def _checked(messages: Any) -> Sequence[Any]:
     return checked
 
 
-def _longest_within(
-    encode: Callable[[list[Any]], EncodedChat], messages: Sequence[Any], max_tokens: int
-) -> EncodedChat:
+def _longest_within(renderer: Renderer, messages: Sequence[Any], max_tokens: int) -> _Encoded:
     """It doubles the number of turns and then halves the gap, so older messages are never even read."""
     leading = list(itertools.takewhile(lambda message: role_of(message) in LEADING, messages))
     users = (at for at in range(len(messages) - 1, len(leading), -1) if role_of(messages[at]) == "user")
@@ -74,8 +97,8 @@ def _longest_within(
     earlier = itertools.chain(users, [len(leading)])
     starts = [next(earlier)]
 
-    def with_turns(count: int) -> EncodedChat:
-        return encode([*leading, *messages[starts[count - 1] :]])
+    def with_turns(count: int) -> _Encoded:
+        return _encode(renderer, [[*leading, *messages[starts[count - 1] :]]])[0]
 
     best, fitting, exceeding = with_turns(1), 1, None
     if len(best.ids) > max_tokens:
@@ -97,15 +120,9 @@ def _longest_within(
 
 def _encode(
     renderer: Renderer, chats: Sequence[Sequence[Any]], encode_texts: TextEncoder | None = None
-) -> list[EncodedChat]:
+) -> list[_Encoded]:
     fitted = [forms.fitted(renderer, messages) for messages in chats]
-    # Programs append to the ids, to the chat and to its last message.
-    return [
-        EncodedChat(
-            ids, messages, functools.partial(_find, renderer, [*messages[:-1], messages[-1].copy()], ids.copy(), trace)
-        )
-        for messages, (ids, trace) in zip(fitted, renderer.encode(fitted, encode_texts), strict=True)
-    ]
+    return list(map(_Encoded, fitted, *renderer.encode(fitted, encode_texts)))
 
 
 def _find(renderer: Renderer, messages: list[Message], ids: list[int], trace: Trace | None) -> Found:

@@ -39,7 +39,7 @@ Form = tuple[Callable[[Message], Message], ...]
 
 
 def fitted(renderer: Renderer, given: Iterable[Any]) -> list[Message]:
-    """Copies. A message stays as it is if the template writes it whole, or writes it in no form."""
+    """A message stays as it is if the template writes it whole, or writes it in no form."""
     given = list(given)
     # The usual message needs no more than a look at its role.
     as_they_are = renderer.kept("roles", lambda: [role for role in _USUAL if form_of(renderer, Kind(role)) == ()])
@@ -49,7 +49,7 @@ def fitted(renderer: Renderer, given: Iterable[Any]) -> list[Message]:
         if type(content := each.get("content")) is not str or not content:
             break
     else:
-        return list(map(dict.copy, given))
+        return given
     has_old_call = any(isinstance(each, Mapping) and each.get("function_call") for each in given)
     keeps = has_old_call and renderer.kept("function_call", lambda: _writes_function_call(renderer.for_probes))
     return [
@@ -68,16 +68,10 @@ def kind_of(message: Message) -> Kind:
             name = "other parts"
         else:
             name = ("no parts", "part", "parts")[min(len(content), 2)]
+    elif isinstance(content, str):
+        name = "text" if content else "empty"
     else:
-        name = (
-            "none"
-            if content is None
-            else "empty"
-            if content == ""
-            else "text"
-            if isinstance(content, str)
-            else "object"
-        )
+        name = "none" if content is None else "object"
     calls = [(call, function_of(call)) for call in message.get("tool_calls") or ()]
     kinds = [(isinstance(function.get("arguments"), str), function is not call) for call, function in calls]
     return Kind(message.get("role"), name, tuple(kinds if len(kinds) < 2 else (min(kinds), max(kinds))))

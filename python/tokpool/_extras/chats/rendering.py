@@ -53,7 +53,7 @@ class Renderer:
 
     def encode(
         self, chats: list[list[Message]], encode_texts: TextEncoder | None
-    ) -> list[tuple[Any, _native.Trace | None]]:
+    ) -> tuple[list[Any], Sequence[_native.Trace | None]]:
         """The ids of each, and its trace if it has one."""
         with template.tracing() as traces:
             if encode_texts and self._ids_are_those_of_the_text():
@@ -61,10 +61,9 @@ class Renderer:
             else:
                 rows = self.tokenizer._tokpool_chats(chats, self.options)
         if len(traces) != len(chats):
-            return [(ids, None) for ids in rows]
+            return rows, [None] * len(rows)
         # A subclass may have added or dropped messages.
-        each = zip(rows, chats, traces, strict=True)
-        return [(ids, trace if trace.messages == len(chat) else None) for ids, chat, trace in each]
+        return rows, [trace if trace.messages == len(chat) else None for chat, trace in zip(chats, traces, strict=True)]
 
     def _ids_are_those_of_the_text(self) -> bool:
         tokenizer = self.tokenizer

@@ -14,6 +14,10 @@ class Found(NamedTuple):
     trained: list[tuple[int, int]]
 
 
+def undetermined(cause: str) -> ValueError:
+    return ValueError(f"the assistant's replies cannot be determined: {cause}")
+
+
 @stored
 class EncodedChat:
     """What `encode_chat` returns. The replies are found when they are first read."""
@@ -49,7 +53,7 @@ class EncodedChat:
                 found = str(error)
             self._found = found
         if isinstance(found, str):
-            raise ValueError(f"the assistant's replies cannot be determined: {found}")
+            raise undetermined(found)
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:

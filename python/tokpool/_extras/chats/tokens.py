@@ -20,9 +20,15 @@ def in_tokens(tokenizer: Any, text: str, ids: list[int], spans: list[Span]) -> l
     rows = tokenizer(
         [text[start:end] for start, end in itertools.pairwise(edges)], add_special_tokens=False, verbose=False
     )
-    pieces = [_native.spelled(row, tokenizer._tokpool_spelling(row)) for row in rows["input_ids"]]
+    pieces = [spelled(tokenizer, row) for row in rows["input_ids"]]
     moved = list(itertools.accumulate(map(len, pieces)))
     found = _native.token_spans("".join(pieces), list(zip(moved[:-1:2], moved[1::2], strict=True)), ids, spelling)
     if found is None:
         raise ValueError("the ids are not those of the template's text, so this tokenizer changes one or the other")
     return found
+
+
+def spelled(tokenizer: Any, ids: list[int]) -> str:
+    spelling = tokenizer._tokpool_spelling(ids)
+    tokens = map(spelling.__getitem__, ids) if isinstance(spelling, dict) else spelling.token_bytes(ids)
+    return b"".join(tokens).decode(errors="replace")
