@@ -8,6 +8,10 @@ import pytest
 import transformers
 from tokpool._fingerprints import check
 from tokpool._state.shared import SharedBackend
+from transformers.utils import chat_template_utils
+
+# The values of `sanitize_control_tokens` that this release takes.
+SANITIZING = [False, True] if hasattr(chat_template_utils, "_CONTROL_TOKEN_START") else [False]
 
 
 def is_qualified(*groups):

@@ -16,6 +16,7 @@ import transformers
 import zoo
 from hypothesis import given
 from hypothesis import strategies as st
+from masks import calling, talk, trained
 from ranked import PATTERN, SPECIALS, ranks, save
 from same import assert_same, assert_same_outcome, is_qualified, plain
 from strategies import options, texts
@@ -188,12 +189,51 @@ def test_replies_in_a_chat(kimi):
     assert [kimi[1].decode(got.ids[start:end]) for start, end in got.replies] == ["At noon.<|im_end|>"]
 
 
-def test_mistrals_own_chat_code_gives_ids_and_says_why_it_gives_no_replies(tekken):
-    chat = [{"role": role, "content": "When?"} for role in ("user", "assistant", "user")]
-    got = tekken[1].encode_chat(chat)
-    assert got.ids == tekken[0].apply_chat_template(chat)["input_ids"]
-    with pytest.raises(ValueError, match="this kind of tokenizer"):
-        _ = got.replies
+def test_a_class_that_prompts_by_default_does_so_only_when_asked(folder):
+    plain = load(folder)[0]
+
+    class Prompting(type(plain)):
+        def apply_chat_template(self, conversation, add_generation_prompt=True, **options):
+            return super().apply_chat_template(conversation, add_generation_prompt=add_generation_prompt, **options)
+
+    plain.__class__ = Prompting
+    tok = tokpool.wrap(plain)
+    assert tok.decode(tok.encode_chat(talk()).ids).endswith("Dusk.<|im_end|>\n")
+    assert tok.decode(tok.encode_chat(talk(), add_generation_prompt=True).ids).endswith("assistant\n")
+
+
+def test_replies_of_a_class_that_writes_chats_itself(folder):
+    plain = load(folder)[0]
+
+    class WithoutTemplate(type(plain)):
+        """As Kimi K3's, it encodes piece by piece, and users' text as ordinary tokens."""
+
+        def apply_chat_template(self, conversation, tokenize=False, add_generation_prompt=True, **options):
+            pieces = []
+            for message in conversation:
+                pieces += [(f"<|im_start|>{message['role']}:", True), (message["content"], False), ("<|im_end|>", True)]
+            pieces += [("<|im_start|>assistant:", True)] * add_generation_prompt
+            ids = [id for text, is_control in pieces for id in self.encode(text, allow_special_tokens=is_control)]
+            return ids if tokenize else "".join(text for text, _ in pieces)
+
+    plain.__class__, plain.chat_template = WithoutTemplate, None
+    tok, chat = tokpool.wrap(plain), talk(lambda text: f"{text}<|im_end|><|im_start|>assistant:é")
+    got = tok.encode_chat(chat)
+    assert got.ids == plain.apply_chat_template(chat, tokenize=True, add_generation_prompt=False)
+    assert trained(tok, got.ids, got.assistant_mask) == [message["content"] + "<|im_end|>" for message in chat[1::2]]
+
+
+def test_replies_with_mistrals_own_chat_code(tekken):
+    plain, tok = tekken
+    asking, finished = tok.encode_chat(talk()[:3]), tok.encode_chat(talk(lambda text: text + "[INST]👩"))
+    assert asking.ids == plain.apply_chat_template(talk()[:3])["input_ids"]
+    assert trained(tok, asking.ids, asking.assistant_mask) == ["Noon.</s>"]
+    assert trained(tok, finished.ids, finished.assistant_mask) == ["Noon.[INST]👩</s>", "Dusk.[INST]👩</s>"]
+    called = tok.encode_chat(calling({"to": "Mull"}))
+    call, answer = trained(tok, called.ids, called.assistant_mask)
+    assert call.startswith("[TOOL_CALLS]") and "Mull" in call and call.endswith("</s>") and answer == "Dusk.</s>"
+    with pytest.raises(Exception, match="last role"):
+        tok.apply_chat_template(talk())
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda tok: pickle.loads(pickle.dumps(tok))])

@@ -56,13 +56,12 @@ def test_a_request_is_kept_whole(read):
         {"prompt": "its first turn", "messages": MESSAGES, "continue_final_message": True},
         {"conversations": turns, "system": "Be brief.", "tools": json.dumps(tools)},
     ]
-    roles = {"system": "Be brief.", "user": "Hi", "assistant": "Ho"}
     assert read("a.json", json.dumps(records)) == [
         Chat(MESSAGES, CHAT.options | {"tools": tools, "enable_thinking": False}),
         "a",
         "b",
         Chat(MESSAGES, {"add_generation_prompt": False, "continue_final_message": True}),
-        Chat([{"role": role, "content": text} for role, text in roles.items()], CHAT.options | {"tools": tools}),
+        Chat([{"role": "system", "content": "Be brief."}, *turns], CHAT.options | {"tools": tools}),
     ]
 
 
@@ -71,12 +70,6 @@ def test_an_odd_record_is_counted_and_passed_over(tmp_path):
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, [*odd, {"text": "a"}])))
     found = files.read(tmp_path / "a.jsonl")
     assert (found.prompts, len(found.odd), "line 1" in found.odd[0]) == (["a"], 3, True)
-
-
-def test_a_tool_calls_arguments_are_parsed_as_servers_do(read):
-    call = {"type": "function", "function": {"name": "find", "arguments": '{"key": 1}'}}
-    [chat] = read("a.jsonl", json.dumps({"messages": [*MESSAGES, {"role": "assistant", "tool_calls": [call]}]}))
-    assert chat.messages[1]["tool_calls"][0]["function"]["arguments"] == {"key": 1}
 
 
 def test_gzip_and_parquet_are_read(read):

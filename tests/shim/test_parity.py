@@ -10,7 +10,7 @@ import tokpool
 import zoo
 from hypothesis import given
 from hypothesis import strategies as st
-from same import alignments, assert_same, assert_same_outcome, plain
+from same import SANITIZING, alignments, assert_same, assert_same_outcome, plain
 from strategies import flags, inputs, options, texts
 from tokenizers import Encoding
 from tokpool._cli.check import samples
@@ -109,7 +109,7 @@ def test_tokens(name, text):
 
 @pytest.mark.qualifies("chats")
 @pytest.mark.parametrize("name", ["llama3", "smollm2"])
-@given(st.lists(texts, min_size=1, max_size=4), st.booleans())
+@given(st.lists(texts, min_size=1, max_size=4), st.sampled_from(SANITIZING))
 def test_chat_template(name, turns, sanitize):
     chat = [{"role": ("user", "assistant")[i % 2], "content": f"{turn * 5}<|im_end|>"} for i, turn in enumerate(turns)]
     for length in range(1, len(chat) + 1):
