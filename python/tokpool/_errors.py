@@ -20,7 +20,7 @@ def reraise(error: BaseException) -> NoReturn:
 
 def prefix(error: BaseException, place: str) -> None:
     """Put `place` before the message, keeping the exception's type."""
-    if isinstance(error, UnicodeDecodeError):
+    if isinstance(error, UnicodeDecodeError | UnicodeEncodeError):
         error.reason = f"{error.reason} ({place})"
     elif isinstance(error, OSError) and error.strerror:
         error.strerror = f"{place}: {error.strerror}"

@@ -10,6 +10,7 @@ import zoo
 from masks import bytewise, calling, say, talk, trained
 from same import is_qualified
 from tokpool._extras.chats import replies
+from tokpool._records.prompts import Chat
 
 pytestmark = pytest.mark.skipif(not is_qualified("rendering"), reason="it needs native rendering")
 
@@ -140,9 +141,9 @@ def test_the_token_that_follows_an_unclosed_reply_is_trained():
 
 @pytest.mark.parametrize(("end", "last", "mask"), [("", "assistant", 1), ("<|end|>", "assistant", 0), ("", "user", 0)])
 def test_an_appended_end_is_trained_where_it_ends_a_reply(end, last, mask):
-    columns = pytest.importorskip("tokpool._extras.columns")
+    chats = pytest.importorskip("tokpool._extras.columns.chats")
     chat = talk()[: 2 if last == "assistant" else 3]
-    [row] = columns.chat_table(bytewise(template(end=end))[1], [(chat, {})], str, eos=7).to_pylist()
+    [row] = chats.encode(bytewise(template(end=end))[1], [Chat(chat, {})], str, eos=7).to_pylist()
     assert (row["input_ids"][-1], row["assistant_masks"][-1]) == (7, mask)
 
 

@@ -1,12 +1,22 @@
-"""The files that `tokpool check` reads."""
+"""The files that the commands read."""
 
+import bz2
 import csv
+import functools
 import gzip
 import io
 import json
+import lzma
+from unittest import mock
 
 import pytest
-from tokpool._records import files
+from hypothesis import given
+from hypothesis import strategies as st
+from tokpool._cli.check import own_prompts
+from tokpool._cli.check.own_prompts import OwnPrompts
+from tokpool._errors import CommandError
+from tokpool._records import batch, files
+from tokpool._records.keys import Choice
 from tokpool._records.prompts import Chat, text_of
 
 pytestmark = pytest.mark.slow
@@ -23,7 +33,7 @@ CELLS = ['Two lines,\n"quoted"; or\tnot | so', "One", "text"]
 def read(tmp_path):
     def read(name, data, field=None):
         (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
-        return files.read(tmp_path / name, field).prompts
+        return OwnPrompts.of([tmp_path / name], Choice(field)).prompts
 
     return read
 
@@ -67,16 +77,65 @@ def test_a_request_is_kept_whole(read):
 
 def test_an_odd_record_is_counted_and_passed_over(tmp_path):
     odd = [{"messages": []}, {"input": [1, 2]}, {"input": [{"type": "function_call_output", "output": "2"}]}]
-    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, [*odd, {"text": "a"}])))
-    found = files.read(tmp_path / "a.jsonl")
-    assert (found.prompts, len(found.odd), "line 1" in found.odd[0]) == (["a"], 3, True)
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, [*odd, {"input": ""}, {"text": "a"}])))
+    found = OwnPrompts.of([tmp_path / "a.jsonl"], Choice())
+    assert (found.prompts, found.skipped, "line 1" in found.first_skipped) == (["a"], 4, True)
 
 
-def test_gzip_and_parquet_are_read(read):
+def test_compressed_files_and_parquet_are_read(read):
     pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     pq.write_table(pa.table({"text": LINES}), sink := pa.BufferOutputStream())
     assert read("a.parquet", sink.getvalue().to_pybytes()) == LINES
-    assert read("a.jsonl.gz", gzip.compress("\n".join(JSONL).encode())) == [*LINES[:2], CHAT]
+    codecs = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}
+    for suffix, pack in (codecs | {"zst": lambda data: pa.compress(data, "zstd", asbytes=True)}).items():
+        assert read(f"a.jsonl.{suffix}", pack("\n".join(JSONL).encode())) == [*LINES[:2], CHAT]
+        assert read(f"a.csv.{suffix}", pack(table([["text"], *zip(CELLS)]).encode("utf-16"))) == CELLS
+
+
+@given(st.lists(st.text(min_size=1) | st.just(MESSAGES), min_size=1, max_size=9), st.integers(1, 60), st.data())
+def test_json_is_the_same_however_it_is_laid_out_and_cut(read, values, size, data):
+    records = [{"n": [1.5e10, None], "text" if isinstance(value, str) else "messages": value} for value in values]
+    indent, joint = data.draw(st.sampled_from([None, 0, 2])), data.draw(st.sampled_from([None, "", "\n", " \n\n"]))
+    dump = functools.partial(json.dumps, indent=indent, ensure_ascii=data.draw(st.booleans()))
+    with mock.patch.object(batch, "SIZE", size):
+        found = read("a.json", dump(records) if joint is None else joint.join(map(dump, records)))
+    assert found == [value if isinstance(value, str) else CHAT for value in values]
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl", "a.csv", "a.txt", "a.parquet"])
+def test_a_file_comes_in_batches_of_a_bounded_size(name, tmp_path, monkeypatch):
+    path, records = tmp_path / name, [{"text": "barge " * 200}] * 3000
+    written = {".json": json.dumps(records), ".jsonl": "\n".join(map(json.dumps, records))}
+    path.write_text(written.get(path.suffix, "text\n" * (name == "a.csv") + "".join(f"{r['text']}\n" for r in records)))
+    if name == "a.parquet":
+        pytest.importorskip("pyarrow.parquet").write_table(
+            pytest.importorskip("pyarrow").Table.from_pylist(records), path
+        )
+    monkeypatch.setattr(batch, "SIZE", 100_000)
+    monkeypatch.setattr(batch, "LONGEST_RECORD", 400_000)
+    sizes = [len(each.records) for each in files.batches(path, Choice())]
+    assert sum(sizes) == 3000 and max(sizes) < 400
+
+
+def test_json_lines_are_parsed_a_block_at_a_time(read):
+    with mock.patch.object(
+        json.JSONDecoder, "raw_decode", autospec=True, side_effect=json.JSONDecoder.raw_decode
+    ) as parse:
+        assert len(read("a.jsonl", (JSONL[0] + "\r\n") * 100)) == 100
+    assert parse.call_count == 1
+
+
+def test_a_record_past_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(batch, "SIZE", 100)
+    monkeypatch.setattr(batch, "LONGEST_RECORD", 1000)
+    for name in ("a.txt", "a.jsonl"):
+        with pytest.raises(CommandError, match=r"line 2: .* longer than"):
+            read(name, '"a"\n"' + "a" * 9000)
+
+
+def test_of_many_prompts_an_even_sample_is_kept(read, monkeypatch):
+    monkeypatch.setattr(own_prompts, "_MOST_CHARS", 9000)
+    assert read("a.txt", "\n".join(map(str, range(1000)))) == list(map(str, range(0, 1000, 32)))
 
 
 def test_a_field_picks_the_key(read):
@@ -97,7 +156,7 @@ def test_tables_as_spreadsheets_save_them(delimiter, above, quoting, read):
         return table([*above, ["id", name, "note"], *rows], delimiter=delimiter, quoting=quoting)
 
     assert read("a.csv", saved(" Prompt ")) == read("a.txt", saved("Question"), "question") == CELLS
-    with pytest.raises(files.FileError, match=r"pick one of 'id', 'Question', 'note' with --field"):
+    with pytest.raises(CommandError, match=r"pick one of 'id', 'Question', 'note' with --field"):
         read("a.csv", saved("Question"))
 
 
@@ -128,11 +187,16 @@ def test_other_tables(read):
         ("a.txt", "语言\nor not".encode("utf-16-le"), "save the file as UTF-8"),
         ("a.csv", b"id,text\n1,Hi, you", "line 2: it has 3 cells and the header 2"),
         ("a.csv", b'id,text\n1,"Hi\n2,you', "line 2: a quote is not closed"),
-        ("a.csv", b"text,prompt\na,b", "line 1: .* text and prompt .* --field"),
+        ("a.csv", b"text,Text\na,b", 'line 1: two columns are named "text"'),
+        ("a.json", b'[{"text": "a"}\n{"text": "b"}]', "line 2: .* no comma"),
+        ("a.json", b'[{"text": "a"},\n', "ends inside an array"),
+        ("a.jsonl.gz", gzip.compress(b'{"text": "a"}\n' * 99)[:-9], "ended before"),
+        ("a.jsonl.xz", lzma.compress(b"a")[:12] + b"x" * 2000, "Corrupt"),
+        ("a.parquet", b"text", "no Parquet file"),
     ],
 )
 def test_a_bad_file_gets_the_line_and_the_cause(name, data, message, read):
-    with pytest.raises(files.FileError, match=message):
+    with pytest.raises(CommandError, match=message):
         read(name, data)
 
 

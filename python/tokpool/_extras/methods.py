@@ -47,10 +47,10 @@ class Extras:
         return encode_chat(self, messages, kwargs | {"max_tokens": max_tokens})
 
     def encode_arrow(self: Any, column: Any, **options: Any) -> "pyarrow.Table":
-        """A table with `input_ids` for a column of texts, and for one of chats, with `assistant_masks` too."""
-        from tokpool._extras import columns
+        """A table with `input_ids` for a column or a table of texts, and for chats, with `assistant_masks` too."""
+        from tokpool._extras.columns import sources
 
-        return columns.encode(self, column, options)
+        return sources.encode(self, column, options)
 
     def truncate_text(self: Any, text: str, max_tokens: int, side: Literal["right", "left"] = "right") -> str:
         """The start of `text`, or with "left" its end, that encodes to at most `max_tokens` without special tokens."""

@@ -18,6 +18,17 @@ def is_message(value: Any) -> bool:
     return isinstance(value, dict) and ("role" in value or {"from", "value"} <= value.keys())
 
 
+def as_messages(value: Any) -> list[Message]:
+    """Of messages, of one, or of their JSON, as a table's cell holds them. Empty for any other value."""
+    if isinstance(value, list):
+        return value if all(map(is_message, value)) else []
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        value = parsed(value)
+    messages = as_messages(value if isinstance(value, list) else [value])
+    # Other data has roles too.
+    return messages if any("content" in message or "value" in message for message in messages) else []
+
+
 def role_of(message: Any) -> Any:
     return _of_sharegpt(as_dict(message)).get("role")
 

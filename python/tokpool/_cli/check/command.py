@@ -7,22 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from tokpool import _load
+from tokpool._cli.check.own_prompts import OwnPrompts
 from tokpool._cli.model import loader
 from tokpool._errors import CommandError
-from tokpool._records import files
+from tokpool._records.keys import Choice
 from tokpool._records.prompts import Prompt
 
 
 def check(model: str, paths: Sequence[Path], field: str | None, *, as_json: bool, trust_remote_code: bool) -> int:
     report: dict[str, Any] = {"model": model}
     try:
-        found = [files.read(path, field) for path in paths]
-        own, odd = [prompt for each in found for prompt in each.prompts], [why for each in found for why in each.odd]
-        report |= {"file_records_skipped": len(odd), "first_skipped": next(iter(odd), None)}
-        report |= _report(model, trust_remote_code, own)
+        found = OwnPrompts.of(paths, Choice(field))
+        own = found.prompts
+        report |= {"file_records_skipped": found.skipped, "first_skipped": found.first_skipped}
+        report |= _report(model, trust_remote_code, own) | {"file_prompts": found.count}
         if own and report["ok"] and not report["file_prompts_compared"]:
             cause = report["first_raised"] or "time ran out"
-            raise CommandError(f"none of your {len(own):,} prompts could be compared: {cause}")
+            raise CommandError(f"none of your {found.count:,} prompts could be compared: {cause}")
     except CommandError as error:
         print(f"tokpool: {error}", file=sys.stderr)
         if as_json:

@@ -81,7 +81,6 @@ def make_report(load: Callable[[], Any], own: Sequence[Prompt]) -> dict[str, Any
         "calls_compared": built_in.calls + of_file.calls,
         "differences": len(found),
         "shortest_difference": compare.shortest(name, plain, pooled, prompt)._asdict() if found else None,
-        "file_prompts": len(own),
         "file_prompts_compared": of_file.compared,
         "file_prompts_raised": len(of_file.raised),
         "first_raised": next(iter(of_file.raised), None),

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokpool._extras.columns import IDS
+from tokpool._extras.columns import texts
 
 _ROWS_AT_ONCE = 1 << 20
 
@@ -31,7 +30,7 @@ class Parquet:
     def close(self) -> None:
         with self._file:
             if self._writer is None:
-                self.write(pa.table({"input_ids": pa.array([], IDS)}))
+                self.write(texts.SCHEMA.empty_table())
             self._writer.close()
 
 
