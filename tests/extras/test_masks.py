@@ -105,6 +105,8 @@ IMAGE = [*parts("See."), {"type": "image", "url": "a.png"}]
         (template("{{ m.content if m.role != 'system' }}"), [say("system", "Be brief."), *talk()], "text of message 0"),
         (template("{{ m.content if m.role != 'narrator' }}"), [*talk(), say("narrator", "When?")], "text of message 4"),
         (template("{{ m.content[:20] }}"), [say("user", "When? " * 9), say("assistant", "Noon.")], "text of message 0"),
+        (template(), [say("user", "When?"), {"role": "assistant", "text": "Noon."}], "the 'text' of message 1"),
+        (template(), [say("user", "When?"), say("Assistant", "Noon."), *talk()], "message 1 stands in a reply's place"),
         (template(), [say("user", IMAGE), say("assistant", "Noon.")], "message 0 has a part of type 'image'"),
         (
             template(calls="{{ call.function.arguments | tojson }}"),

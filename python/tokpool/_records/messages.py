@@ -74,7 +74,7 @@ def as_openai(messages: Iterable[Any], *, keeps_function_call: bool = False) -> 
 def _of_sharegpt(turn: Message) -> Message:
     if turn.get("role") is not None or not {"from", "value"} <= turn.keys():
         return turn
-    speaker, value = str(turn["from"]), turn["value"]
+    speaker, value = str(turn["from"]).lower(), turn["value"]
     message = {"role": _SHAREGPT_ROLES.get(speaker, speaker), "content": value}
     if speaker == "function_call" and isinstance(calls := parsed(value), dict | list):
         message |= {"content": "", "function_call": calls}

@@ -30,6 +30,7 @@ def of_outputs(outputs: Sequence[Contents], done_already: int, bytes_a_second: f
 
 def why_nothing(outputs: Sequence[Contents]) -> str:
     cause = f", since every {keys} is empty or bad; --field picks another key" if (keys := _keys(outputs)) else ""
+    cause = cause or ": they have no records, or only empty or bad ones"
     return f"the inputs give no text at all{cause}"
 
 

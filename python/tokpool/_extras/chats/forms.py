@@ -129,7 +129,9 @@ def _best_form(renderer: Renderer, kind: Kind, before: list[Message], after: lis
     for first, second in itertools.product(of_content, of_calls):
         found = renderer.attempt([*before, _in_form(message, first + second), *after], add_generation_prompt=False)
         if found and all(word in found.text for word in words) and not _is_garbled(found.text, kind):
-            written.append((_signs_of_python(found.text), first + second))
+            if not (blemishes := _signs_of_python(found.text)):
+                return first + second
+            written.append((blemishes, first + second))
     return min(written, key=lambda each: each[0])[1] if written else None
 
 

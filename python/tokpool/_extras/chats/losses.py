@@ -1,5 +1,6 @@
 """Raises where a template leaves out or garbles a part of a message, which a model would be trained to do too."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ Replies = Mapping[int, list[Span]]
 # A template may drop the reasoning that comes before these last characters of a reply.
 _END = 64
 _REASONING = ("thinking", "reasoning", "redacted_thinking")
+_NO_TEXT = re.compile(r"^(role|name|type)$|(^|_)id$|reasoning|thinking")
+_ROLES, _ASKING = (*LEADING, "user", "assistant", "tool", "ipython", "function"), ("user", "human")
 
 
 def check(
@@ -25,6 +28,8 @@ def check(
         if index == 0 and messages[0].get("role") in LEADING:
             spans = [(0, len(chat.text))]
         _check_parts(renderer, messages, index, chat.text)
+        _check_other_keys(renderer, messages, index, chat.text)
+        _check_role(renderer, messages, index)
         if not _is_plainly_written(renderer, messages[index], "".join(chat.text[start:end] for start, end in spans)):
             doubtful.append(index)
     if doubtful:
@@ -68,6 +73,29 @@ def _check_parts(renderer: Renderer, messages: Sequence[Message], index: int, te
         found = renderer.attempt([*messages[:index], message | {"content": {}}, *messages[index + 1 :]])
         if content and found and found.text == text:
             raise ValueError(f"the template leaves out the content of message {index}")
+
+
+def _check_other_keys(renderer: Renderer, messages: Sequence[Message], index: int, text: str) -> None:
+    """A message with nothing in it may have its text under a key that the template does not read."""
+    message = messages[index]
+    if message.get("content") or message.get("tool_calls"):
+        return
+    for key, value in message.items():
+        if value and isinstance(value, str | list | dict) and not _NO_TEXT.search(str(key)):
+            without = {name: item for name, item in message.items() if name != key}
+            found = renderer.attempt([*messages[:index], without, *messages[index + 1 :]])
+            if found and found.text == text:
+                raise ValueError(f"the template leaves out the {key!r} of message {index}, which has no 'content'")
+
+
+def _check_role(renderer: Renderer, messages: Sequence[Message], index: int) -> None:
+    """A reply under another name, such as "Assistant" or "model", would be written and not trained."""
+    role, is_last = messages[index].get("role"), index + 1 == len(messages)
+    if role in _ROLES or index == 0 or (is_last and renderer.options.get("add_generation_prompt")):
+        return
+    before, after = (str(messages[at % len(messages)].get("role")).lower() for at in (index - 1, index + 1))
+    if before in (*_ASKING, "tool") and (is_last or after in _ASKING):
+        raise ValueError(f"message {index} stands in a reply's place, and its role is {role!r} and not 'assistant'")
 
 
 def check_by_marks(
