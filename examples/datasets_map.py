@@ -11,11 +11,8 @@ import tokpool
 
 
 def tokenize(rows: Any, tokenizer: Any) -> Any:
-    def encode(batch: Any) -> Any:
-        return tokenizer.encode_arrow(batch["text"])
-
     # One process is enough, since a large batch uses tokpool's own threads.
-    return rows.with_format("arrow").map(encode, batched=True, batch_size=4096, remove_columns="text")
+    return rows.with_format("arrow").map(tokenizer.encode_arrow, batched=True, batch_size=4096)
 
 
 if __name__ == "__main__":

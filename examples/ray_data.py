@@ -19,7 +19,7 @@ class Worker:
 
     def __call__(self, batch: Any) -> Any:
         # Arrow in and out: NumPy, Ray's default, would make an object of each row.
-        return self.tokenizer.encode_arrow(batch["text"])
+        return self.tokenizer.encode_arrow(batch)
 
 
 def tokenize(rows: Any, model: str, workers: int = 2, worker: type = Worker) -> Any:

@@ -23,7 +23,7 @@ pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
 
 from tokpool._cli.encode import journal, outputs  # noqa: E402
-from tokpool._records import batch  # noqa: E402
+from tokpool._records import batch, json_values  # noqa: E402
 
 pytestmark = pytest.mark.slow
 
@@ -308,3 +308,11 @@ def test_control_tokens_can_stay_text(record, encode):
         assert (status, "5.20" in printed) == (2, True)
     else:
         assert written()[0][0].count(zoo.pair("smollm2")[0].eos_token_id) == 2 * ("messages" in record)
+
+
+@pytest.mark.parametrize("flags", [[], ["--field", "text", "--keep", "id"]])
+def test_plain_texts_make_no_object_for_a_record(flags, encode):
+    odd = b'\n{"text": "a", "id": 30}{"text": "b", "id": 31}\n'
+    with mock.patch.object(json_values, "_DECODER", wraps=json_values._DECODER) as decoder:
+        assert encode({"a.jsonl": PLAIN + odd + PLAIN + b"\n"}, *flags)[0] == 0
+    assert written() == [ids([*TEXTS, "a", "b", *TEXTS])] and 2 <= decoder.raw_decode.call_count < 10

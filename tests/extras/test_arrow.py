@@ -124,7 +124,8 @@ def test_chats_render_as_if_arrow_had_added_no_nulls():
 
 
 def test_records_have_their_own_tools_and_json_keeps_its_nulls():
-    source = "{{ tools | tojson }}{% for m in messages %}<{{ m.role }}>{{ m.content }}{{ m.tool_calls | tojson if m.tool_calls }}</s>"
+    source = "{{ tools | tojson }}{% for m in messages %}<{{ m.role }}>{{ m.content }}"
+    source += "{{ m.tool_calls | tojson if m.tool_calls }}</s>"
     tok = bytewise(source + "{% endfor %}{{ '<assistant>' if add_generation_prompt }}")[1]
     records = [
         {"messages": calling({key: None, "n": n}), "tools": [{key: None}]} for key, n in (("to", 1), ("day", 1.5))
@@ -137,8 +138,8 @@ def test_records_have_their_own_tools_and_json_keeps_its_nulls():
         return pa.ListArray.from_arrays(strings.offsets, pa.ExtensionArray.from_storage(pa.json_(), strings.values))
 
     table = pa.table({key: json_items(key) for key in records[0]})
-    for given in (table, records, pandas.DataFrame(records)):
-        assert tok.encode_arrow(given).to_pylist() == want
+    for each in (table, records, pandas.DataFrame(records)):
+        assert tok.encode_arrow(each).to_pylist() == want
     assert tok.encode_arrow(table[1:]).to_pylist() == want[1:] and tok.encode_arrow(table[:0]).num_columns == 2
 
 

@@ -17,6 +17,7 @@ import transformers
 import xgrammar
 import zoo
 from fastapi.testclient import TestClient
+from masks import bytewise, calling
 from PIL import Image
 from racing import while_reading
 from same import assert_same, plain
@@ -191,3 +192,17 @@ def test_tensors_are_torchs_own():
     with torch.device("meta"):
         assert tok("a", return_tensors="pt")["input_ids"].device.type == "meta"
     assert tok.decode([torch.tensor([70]), torch.tensor([71])]) == [tok.decode(70), tok.decode(71)]
+
+
+def test_a_tool_calling_data_set_is_encoded_after_a_split(tmp_path):
+    source = (
+        "{{ tools | tojson }}{% for m in messages %}<{{ m.role }}>{{ m.content }}{{ m.get('tool_calls') | tojson }}</s>"
+    )
+    tok = bytewise(source + "{% endfor %}{{ '<assistant>' if add_generation_prompt }}")[1]
+    records = [{"messages": calling({f"to{n}": None}), "tools": [{f"tool{n}": n}]} for n in range(9)]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    rows = datasets.load_dataset("json", data_files=str(tmp_path / "a.jsonl"), split="train", cache_dir=tmp_path)
+    train = rows.train_test_split(3, seed=1)["train"]
+    got = train.with_format("arrow").map(tok.encode_arrow, batched=True).with_format(None)
+    numbers = [next(iter(row["tools"][0].values())) for row in train]
+    assert got["input_ids"][:] == [tok.encode_chat(**records[n]).ids for n in numbers] and len(numbers) == 6

@@ -117,14 +117,6 @@ def test_a_file_comes_in_batches_of_a_bounded_size(name, tmp_path, monkeypatch):
     assert sum(sizes) == 3000 and max(sizes) < 400
 
 
-def test_json_lines_are_parsed_a_block_at_a_time(read):
-    with mock.patch.object(
-        json.JSONDecoder, "raw_decode", autospec=True, side_effect=json.JSONDecoder.raw_decode
-    ) as parse:
-        assert len(read("a.jsonl", (JSONL[0] + "\r\n") * 100)) == 100
-    assert parse.call_count == 1
-
-
 def test_a_record_past_the_limit_is_refused(read, monkeypatch):
     monkeypatch.setattr(batch, "SIZE", 100)
     monkeypatch.setattr(batch, "LONGEST_RECORD", 1000)
@@ -190,7 +182,7 @@ def test_other_tables(read):
         ("a.csv", b"text,Text\na,b", 'line 1: two columns are named "text"'),
         ("a.json", b'[{"text": "a"}\n{"text": "b"}]', "line 2: .* no comma"),
         ("a.json", b'[{"text": "a"},\n', "ends inside an array"),
-        ("a.jsonl.gz", gzip.compress(b'{"text": "a"}\n' * 99)[:-9], "ended before"),
+        ("a.jsonl.gz", gzip.compress(b'{"text": "a"}\n' * 99, mtime=0)[:-9], "ended before"),
         ("a.jsonl.xz", lzma.compress(b"a")[:12] + b"x" * 2000, "Corrupt"),
         ("a.parquet", b"text", "no Parquet file"),
     ],

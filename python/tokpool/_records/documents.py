@@ -3,7 +3,9 @@
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tokpool._records import keys, prompts
 from tokpool._records.batch import Batch, RecordError
@@ -16,7 +18,7 @@ class Documents(NamedTuple):
     # An Arrow array of texts, or a list of chats.
     values: Any
     # The index in the batch of each.
-    rows: range | list[int]
+    rows: NDArray[np.int64]
 
 
 class Reader:
@@ -33,7 +35,7 @@ class Reader:
         if self.has_chats is None and len(batch.records) > 1:
             self._one_by_one(batch._replace(records=batch.records[:1]), lambda *_: None)
         texts = self._as_column(batch.records) if self.has_chats is False else None
-        return self._one_by_one(batch, on_bad) if texts is None else Documents(texts, range(len(texts)))
+        return self._one_by_one(batch, on_bad) if texts is None else Documents(texts, np.arange(len(texts)))
 
     def _as_column(self, records: Any) -> Any:
         """The texts, if no record needs a look of its own."""
@@ -62,7 +64,7 @@ class Reader:
             except AmbiguousError as error:
                 advice = "; pass " + ", or ".join(map(self._spell, error.choices)) if error.choices else ""
                 raise ValueError(f"{batch.name(row)}: {error}{advice}") from None
-        return Documents(values if self.has_chats else pa.array(values, pa.large_string()), rows)
+        return Documents(values if self.has_chats else pa.array(values, pa.large_string()), np.array(rows, np.int64))
 
     def _document(self, record: Any) -> prompts.Prompt:
         found, names = prompts.of_record(record, self._choice, needs_answers=True)

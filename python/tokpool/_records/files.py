@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokpool._errors import CommandError
 from tokpool._records import json_values, tables, text
@@ -49,8 +49,13 @@ def _below(folder: Path, without: Path | None) -> Iterator[Path]:
             yield from _below(path, without) if path.is_dir() else [path]
 
 
-def batches(path: Path, choice: Choice, on_progress: Callable[[int], object] = int) -> Iterator[Batch]:
-    """`on_progress` is told how many bytes have been read."""
+def batches(
+    path: Path,
+    choice: Choice,
+    on_progress: Callable[[int], object] = int,
+    as_arrow: Callable[[bytes], Any] = lambda _: None,
+) -> Iterator[Batch]:
+    """`on_progress` is told how many bytes have been read. `as_arrow` may read a block of JSON Lines."""
     try:
         with path.open("rb") as file:
             if file.peek(5).startswith(b"PAR1\x15"):
@@ -58,7 +63,7 @@ def batches(path: Path, choice: Choice, on_progress: Callable[[int], object] = i
 
                 found = parquet.batches(file, choice.may_need)
             else:
-                found = _of_text(text.blocks(file), _suffix(path), choice)
+                found = _of_text(text.blocks(file), _suffix(path), choice, as_arrow)
             for each in found:
                 on_progress(os.lseek(file.fileno(), 0, os.SEEK_CUR) if not file.closed and file.seekable() else 0)
                 yield each._replace(name=lambda row, name=each.name: f"{path}, {name(row)}")  # type: ignore[misc]
@@ -77,11 +82,13 @@ def _suffix(path: Path) -> str:
     return _suffix(Path(path.stem)) if suffix in _PACKED else suffix
 
 
-def _of_text(blocks: Iterator[str], suffix: str, choice: Choice) -> Iterator[Batch]:
-    start = next(blocks, "")
-    blocks = itertools.chain([start], blocks)
+def _of_text(
+    blocks: Iterator[text.Block], suffix: str, choice: Choice, as_arrow: Callable[[bytes], Any]
+) -> Iterator[Batch]:
+    first = next(blocks, text.Block(b"", 0))
+    start, blocks = first.data.decode(errors="replace"), itertools.chain([first], blocks)
     if suffix in _JSON or (suffix not in _TABLES and _looks_like_json(start, suffix, choice)):
-        return json_values.batches(blocks)
+        return json_values.batches(blocks, as_arrow)
     if suffix == ".parquet" and start:
         raise OSError("it is no Parquet file, or a compressed one; unpack it first")
     if start.strip() and (suffix in _TABLES or choice.keys):

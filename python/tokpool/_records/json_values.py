@@ -1,81 +1,71 @@
 """The records of a JSON file: values one after another, as in JSON Lines, or in arrays. No file is held whole."""
 
+import functools
+import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tokpool._records import batch
 from tokpool._records.batch import Batch, RecordError
 from tokpool._records.messages import is_message
-from tokpool._records.text import UnreadableError, bad_byte
+from tokpool._records.text import Block, UnreadableError, bad_byte, decoded, in_batches
 
 _BLANK = re.compile(r"\s*")
+_LINE_END = re.compile(r"[ \t]*(\n|\Z)")
 _DECODER = json.JSONDecoder()
 
 
-def batches(blocks: Iterator[str]) -> Iterator[Batch]:
-    cursor = _Cursor(blocks)
-    while cursor.next_char():
-        if not cursor.item and (found := cursor.whole_lines()):
-            yield found
+def batches(blocks: Iterator[Block], as_arrow: Callable[[bytes], Any]) -> Iterator[Batch]:
+    """`as_arrow` is offered each block that starts with a record, and gives its records or None."""
+    line = 1
+    for block in blocks:
+        is_whole = block.data.endswith(b"\n")
+        if is_whole and (records := as_arrow(block.data)) is not None and len(records) == block.lines:
+            yield Batch(records, functools.partial(_line, line), records.column_names)
+            line += block.lines
             continue
-        places, values, end = list[tuple[int, int]](), list[Any](), cursor.offset + batch.SIZE
-        while cursor.offset < end and cursor.next_char():
-            for place, value in cursor.step():
-                places.append(place)
-                values.append(value)
-        yield Batch(values, _namer(places))
-    if cursor.item:
-        raise UnreadableError(cursor.line, "not JSON (the file ends inside an array)")
+        cursor = _Cursor(decoded(itertools.chain([block], blocks)), line)
+        yield from in_batches(cursor.records())
+        line = cursor.line
 
 
-def _namer(places: list[tuple[int, int]]) -> batch.Namer:
-    return lambda row: "line {}, item {}".format(*places[row]) if places[row][1] else f"line {places[row][0]}"
+def _line(first: int, row: int) -> str:
+    return f"line {first + row}"
 
 
 class _Cursor:
-    def __init__(self, blocks: Iterator[str]) -> None:
-        self._blocks, self._text, self._at = blocks, "", 0
-        # Characters passed, and the line that they reach.
-        self.offset, self.line = 0, 1
+    def __init__(self, blocks: Iterator[str], line: int) -> None:
+        self._blocks, self._text, self._at, self.line = blocks, "", 0, line
         # The number of the next item in an array of records, and 0 outside one.
-        self.item = 0
+        self._item = 0
 
-    def next_char(self) -> str:
+    def records(self) -> Iterator[tuple[str, Any, int]]:
+        """As `in_batches` takes them, up to where a block ends between two lines."""
+        while not self._is_between_blocks() and (char := self._next_char()):
+            if char == "]" and self._item:
+                self._move(self._at + 1)
+                self._item = 0
+            elif char == "[" and not self._item and not self._starts_a_chat():
+                self._move(self._at + 1)
+                self._item = 1
+            else:
+                place = f"line {self.line}, item {self._item}" if self._item else f"line {self.line}"
+                yield place, *self._record()
+        if self._item:
+            raise UnreadableError(self.line, "not JSON (the file ends inside an array)")
+
+    def _is_between_blocks(self) -> bool:
+        self._move(_BLANK.match(self._text, self._at).end())  # type: ignore[union-attr]
+        return self._at == len(self._text) and self._text.endswith("\n") and not self._item
+
+    def _next_char(self) -> str:
         """After white space. Empty at the file's end."""
         while True:
             self._move(_BLANK.match(self._text, self._at).end())  # type: ignore[union-attr]
             if self._at < len(self._text) or not self._read_more():
                 return self._text[self._at : self._at + 1]
-
-    def whole_lines(self) -> Batch | None:
-        """All that has been read, in one call of the parser, if each line is an object."""
-        text, first = self._text[self._at : self._text.rfind("\n") + 1].rstrip(), self.line
-        count = text.count("\n") + 1
-        joined = text.replace("}\n{", "},{")
-        if not text.startswith("{") or "\n" in joined or bad_byte(text):
-            return None
-        try:
-            values = json.loads(f"[{joined}]")
-        except (ValueError, RecursionError):
-            return None
-        if len(values) != count:
-            return None
-        self._move(self._at + len(text))
-        return Batch(values, lambda row: f"line {first + row}")
-
-    def step(self) -> Iterator[tuple[tuple[int, int], Any]]:
-        """The next record with its line and its item's number, or nothing at a bracket."""
-        char, place = self.next_char(), (self.line, self.item)
-        if char == "]" and self.item:
-            self._move(self._at + 1)
-            self.item = 0
-        elif char == "[" and not self.item and not self._starts_a_chat():
-            self._move(self._at + 1)
-            self.item = 1
-        else:
-            yield place, self._record()
 
     def _starts_a_chat(self) -> bool:
         try:
@@ -83,22 +73,23 @@ class _Cursor:
         except RecordError:
             return False
 
-    def _record(self) -> Any:
+    def _record(self) -> tuple[Any, int]:
+        """And its size."""
         try:
             value, end = self._decode(0)
         except RecordError as error:
-            if self.item:
+            if self._item:
                 raise UnreadableError(self.line, str(error)) from None
             self._pass_a_bad_record()
-            return error
-        value = bad_byte(self._text[self._at : end]) or value
+            return error, 0
+        value, size = bad_byte(self._text[self._at : end]) or value, end - self._at
         self._move(end)
-        if self.item:
-            if (char := self.next_char()) not in (",", "]", ""):
+        if self._item:
+            if (char := self._next_char()) not in (",", "]", ""):
                 raise UnreadableError(self.line, "not JSON (there is no comma between two items)")
             self._move(self._at + (char == ","))
-            self.item += 1
-        return value
+            self._item += 1
+        return value, size
 
     def _decode(self, ahead: int) -> tuple[Any, int]:
         """The value that starts so far ahead, and its end."""
@@ -115,13 +106,13 @@ class _Cursor:
                 raise RecordError("a number is too long, or the nesting too deep") from None
             else:
                 # In `"a" b`, as in a line of prose or of a broken object, the string is no record.
-                is_stray = not (ahead or self.item or isinstance(value, dict | list) or self._ends_its_line(end))
+                is_stray = not (ahead or self._item or isinstance(value, dict | list) or self._ends_its_line(end))
                 if is_stray:
                     raise RecordError("not JSON (more follows a value on its line)")
                 return value, end
 
     def _ends_its_line(self, end: int) -> bool:
-        return re.compile(r"[ \t]*(\n|\Z)").match(self._text, end) is not None
+        return _LINE_END.match(self._text, end) is not None
 
     def _pass_a_bad_record(self) -> None:
         """Its line, and those of an indented record: the ones that are indented further, or close it."""
@@ -134,7 +125,6 @@ class _Cursor:
 
     def _move(self, place: int) -> None:
         self.line += self._text.count("\n", self._at, place)
-        self.offset += place - self._at
         self._at = place
 
     def _read_more(self) -> bool:

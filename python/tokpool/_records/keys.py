@@ -14,12 +14,13 @@ OPTIONS = ("tools", "documents", "chat_template", "add_generation_prompt", "cont
 BESIDE = (*OPTIONS, "chat_template_kwargs", "system", "history")
 
 # The last word of a key that names an answer, as in `gpt4_response`, `answers`, `target_text` and `response_a`.
-_ANSWER = re.compile(
-    r"(?:^|[\W_\d]|(?-i:(?=[A-Z])))"
+_LAST_WORD = (
     r"(?:answer|assistant|chosen|completion|continuation|generation|output|rejected|reply|response|solution|summary"
-    r"|target|truth)s?(?:[\W_]?(?:text|\d+)|[\W_][a-z])?$",
-    re.IGNORECASE,
+    r"|target|truth)s?(?:[\W_]?(?:text|\d+)|[\W_][a-z])?"
 )
+_ANSWER = re.compile(rf"(?:^|[\W_\d]|(?-i:(?=[A-Z]))){_LAST_WORD}$", re.IGNORECASE)
+# It is found in any JSON with a key for which `is_plain_text` is false.
+BESIDE_A_TEXT = rf'(?i)(?:{_LAST_WORD}|{"|".join(CHAT_KEYS)})"\s*:'
 
 
 class Choice(NamedTuple):

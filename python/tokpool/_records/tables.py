@@ -36,16 +36,16 @@ def batches(start: str, lines: Iterable[str], choice: Choice) -> Iterator[Batch]
     # A row with nothing in these is a total, a note or an empty one.
     telling = [name for name in columns if name in wanted.values() or (not choice.keys and keys.names_an_answer(name))]
 
-    def records() -> Iterator[tuple[int, Any, int]]:
+    def records() -> Iterator[tuple[str, Any, int]]:
         for line, cells in _rows(lines, dialect):
             if line <= header.line or (len(cells) > 1 and cells == header.cells):
                 continue
             record, text = {name: cell for name, cell in zip(columns, cells, strict=False) if cell}, "".join(cells)
             if len(cells) > len(columns):
                 cause = f"it has {len(cells)} cells and the header {len(columns)}; is a text not in quotes?"
-                yield line, RecordError(cause), len(text)
+                yield f"line {line}", RecordError(cause), len(text)
             elif any(record.get(name, "").strip() for name in telling):
-                yield line, bad_byte(text) or record, len(text)
+                yield f"line {line}", bad_byte(text) or record, len(text)
 
     return in_batches(records(), columns)
 
@@ -79,7 +79,7 @@ def _fits(start: str, header: Row, dialect: dict[str, Any]) -> bool:
         return all(len(cells) <= len(header.cells) for line, cells in rows if line > header.line)
     except UnreadableError as error:
         # The rest of a long file may close the quote.
-        return len(start) >= batch.SIZE and "end of data" in str(error)
+        return len(start.encode()) >= batch.SIZE // 2 and "end of data" in str(error)
 
 
 def _plain(name: str) -> str:

@@ -19,7 +19,7 @@ from tokpool._cli.encode.journal import Contents, Journal, Source
 from tokpool._cli.encode.outputs import WRITERS
 from tokpool._cli.encode.pieces import Encoder, Options, kept_column
 from tokpool._errors import CommandError
-from tokpool._records import files
+from tokpool._records import files, json_column
 from tokpool._records.batch import Batch
 from tokpool._records.documents import Documents, Reader
 from tokpool._records.keys import Choice
@@ -117,7 +117,8 @@ class Job:
         return contents
 
     def _pieces(self, path: Path, show: Callable[[int], object] = int) -> Iterator[_Piece]:
-        for batch in files.batches(path, self._options.choice, show):
+        choice = self._options.choice
+        for batch in files.batches(path, choice, show, functools.partial(json_column.read, choice)):
             causes: list[tuple[int, object]] = []
             try:
                 documents = self._reader.documents(batch, functools.partial(_note, causes))
@@ -134,8 +135,8 @@ class Job:
             self.bytes += texts.nbytes
             is_there = pc.binary_length(texts).to_numpy() > 0
             if self._options.format == "megatron" and not is_there.all():
-                values, rows = texts.filter(is_there), np.asarray(rows)[is_there].tolist()
-        if not rows:
+                values, rows = texts.filter(is_there), rows[is_there]
+        if not len(rows):
             return None
         table, kept = self._encoder.encode(Documents(values, rows), functools.partial(_note, causes))
         if not len(table):
@@ -151,7 +152,7 @@ class Job:
                 pc.list_flatten(table["assistant_masks"]), min_count=0
             ).as_py()
         else:
-            contents.empty += int(np.isin(np.asarray(piece.documents.rows)[~is_there], kept).sum())
+            contents.empty += int(np.isin(piece.documents.rows[~is_there], kept).sum())
         return table
 
     def _pass_over(self, piece: _Piece, skipped: TextIO) -> None:

@@ -50,7 +50,7 @@ class Encoder:
             self._check(values)
         tables = self._parts(documents, on_bad) or [(self._encode(values[:0]), rows[:0])]
         table = pa.concat_tables(table for table, _ in tables)
-        kept = np.concatenate([np.asarray(rows, np.int64) for _, rows in tables])
+        kept = np.concatenate([rows for _, rows in tables])
         if (most := self._options.max_tokens) is not None:
             lengths = pc.list_value_length(table["input_ids"]).to_numpy()
             for row, length in zip(kept[lengths > most], lengths[lengths > most], strict=True):

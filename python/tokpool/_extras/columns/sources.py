@@ -92,7 +92,7 @@ def _of_chats(tokenizer: Any, column: Any, options: dict[str, Any]) -> Any:
     return pa.concat_tables(tables)
 
 
-def _of_rows(name: Namer, rows: Sequence[int]) -> Namer:
+def _of_rows(name: Namer, rows: Any) -> Namer:
     return lambda index: name(rows[index])
 
 
@@ -108,7 +108,7 @@ def _of_records(tokenizer: Any, column: Any, options: dict[str, Any]) -> Any:
         values, rows = reader.documents(
             Batch(records, name), functools.partial(_raise_unless_null, name, names & {*choice.wanted})
         )
-        if not rows:
+        if not len(rows):
             table = None
         elif reader.has_chats:
             table = chats.encode(tokenizer, [chat.with_options(options) for chat in values], _of_rows(name, rows))
