@@ -51,7 +51,7 @@ fn a_slot_is_read_while_it_is_overwritten(writers: u64) {
         thread::spawn(move || slot.write(&[word], &ids(word)))
     }));
     let check = move |word| {
-        let mut found = [0; 3];
+        let mut found = [0; 4];
         assert!(slot.read(&[word], &mut found).is_none_or(|len| found[..len] == ids(word)), "another word's ids");
     };
     let read = check.clone();

@@ -1,6 +1,6 @@
 //! Bytes of text: finding a frequent one, and the characters in which byte-level vocabularies spell them.
 
-use wide::u8x16;
+use fearless_simd::{Level, dispatch, prelude::*, u8x64};
 
 const fn printable(byte: usize) -> bool {
     matches!(byte, 0x21..=0x7e | 0xa1..=0xac | 0xae..=0xff)
@@ -59,10 +59,8 @@ pub fn spell(byte: u8) -> char {
 /// The places of a byte as frequent as a space. One mask for 64 bytes costs less than a search for each.
 #[inline(always)]
 pub fn places_of(byte: u8, text: &[u8]) -> impl Iterator<Item = usize> {
-    let mask = move |block: &[u8; 64]| {
-        let quarters: [u8x16; 4] = bytemuck::cast(*block);
-        quarters.iter().rev().fold(0, |mask, quarter| mask << 16 | u64::from(quarter.simd_eq(byte).to_bitmask()))
-    };
+    // The baseline's instructions can be inlined into any caller.
+    let mask = move |block: &[u8; 64]| dispatch!(Level::baseline(), simd => u8x64::from_slice(simd, block).simd_eq(byte).to_bitmask());
     let (blocks, rest) = text.as_chunks();
     let mut last = [!byte; 64];
     last[..rest.len()].copy_from_slice(rest);

@@ -17,7 +17,7 @@ pub static MAX_PADDED_TOKENS: Setting = Setting::new("max_padded_tokens", 1 << 2
 pub static MAX_OVERFLOW_TOKENS: Setting = Setting::new("max_overflow_tokens", 1 << 25);
 /// All caches of one vocabulary: half for words, half for chat turns.
 pub static CACHE_BYTES: Setting = Setting::new("cache_bytes", 32 << 20);
-/// What the cache of words grows to once `encode_arrow` has had a few megabytes.
+/// What the cache of words grows to when `encode_arrow` misses it often.
 pub static CORPUS_CACHE_BYTES: Setting = Setting::new("corpus_cache_bytes", 64 << 20);
 pub static CHAT_CACHE: Setting = Setting::new("chat_cache", 1);
 /// Threads that one batch may use, the caller's included. Zero leaves it to `parallel::limit`.

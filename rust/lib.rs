@@ -28,11 +28,14 @@ pub mod parallel;
 
 pub mod text;
 
+mod utf8;
+
 mod bytes;
 pub mod config;
 #[cfg(feature = "python")]
 mod freshness;
 pub mod memory;
 mod sync;
+mod vector;
 
 pub mod error;

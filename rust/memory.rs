@@ -47,6 +47,23 @@ fn exhausted(bytes: usize) -> ! {
 
 const HUGE_PAGE: usize = 2 << 20;
 
+/// For those that lie whole in a new allocation. Pages are chosen when they are first touched.
+fn ask_for_huge_pages(_start: *mut u8, _bytes: usize) {
+    #[cfg(all(target_os = "linux", not(tokpool_without = "huge_pages")))]
+    if let skipped = _start.align_offset(HUGE_PAGE) && skipped + HUGE_PAGE <= _bytes {
+        // SAFETY: this advice changes no content.
+        unsafe { libc::madvise(_start.wrapping_add(skipped).cast(), _bytes - skipped, libc::MADV_HUGEPAGE) };
+    }
+}
+
+/// An empty vector that takes few page faults to fill.
+pub fn huge_vec<T>(capacity: usize) -> Vec<T> {
+    let mut values = Vec::<T>::new();
+    reserve(&mut values, capacity);
+    ask_for_huge_pages(values.as_mut_ptr().cast(), capacity * size_of::<T>());
+    values
+}
+
 /// A zeroed slice, in huge pages where Linux grants them. That spares look-ups some TLB misses, which counts
 /// most in a corpus's large cache. `benches/tricks.py` measures it.
 pub struct HugeSlice<T> {
@@ -62,17 +79,13 @@ unsafe impl<T: Sync> Sync for HugeSlice<T> {}
 impl<T: Zeroable> HugeSlice<T> {
     pub fn zeroed(len: usize) -> Self {
         let exact = Layout::array::<T>(len.max(1)).expect("the size is bounded by the caller");
-        let huge = cfg!(target_os = "linux") && exact.size() >= HUGE_PAGE / 2 && !cfg!(tokpool_without = "huge_pages");
+        let huge = cfg!(target_os = "linux") && exact.size() >= HUGE_PAGE / 2;
         let layout = if huge { exact.align_to(HUGE_PAGE).expect("a power of two").pad_to_align() } else { exact };
         assert!(layout.size() > 0 && !std::mem::needs_drop::<T>());
-        // SAFETY: the layout is not empty, the advice and the zeroing stay inside the allocation, and
-        // zero bytes are a valid `T`. The advice comes first because pages are chosen when touched.
+        // SAFETY: the layout is not empty, the zeroing stays inside the allocation, and zero bytes are a valid `T`.
         let start = unsafe {
             let start = NonNull::new(alloc::alloc(layout)).unwrap_or_else(|| alloc::handle_alloc_error(layout));
-            #[cfg(target_os = "linux")]
-            if huge {
-                libc::madvise(start.as_ptr().cast(), layout.size(), libc::MADV_HUGEPAGE);
-            }
+            ask_for_huge_pages(start.as_ptr(), layout.size());
             start.write_bytes(0, exact.size());
             start
         };

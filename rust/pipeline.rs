@@ -117,9 +117,9 @@ impl Pipeline {
         Ok(Self { parts, lexicon, template, decoding, fast, general, normalizer, alphabet, words })
     }
 
-    /// Takes note of this many more bytes of a corpus.
-    pub fn expect_corpus(&self, bytes: usize) {
-        self.words.iter().for_each(|words| words.expect_corpus(bytes));
+    /// For a corpus job to call now and then.
+    pub fn grow_cache(&self) {
+        self.words.iter().for_each(|words| words.grow_cache());
     }
 
     pub fn info(&self) -> Info {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::bytes::starts_char;
 use crate::error::{Error, Result};
-use crate::memory;
+use crate::utf8;
 
 /// One code point a unit, in the narrowest of three widths, of which the wide ones may hold surrogates. Or bytes.
 #[derive(Clone, Copy)]
@@ -25,9 +25,6 @@ macro_rules! with_units {
         }
     };
 }
-
-/// Units tested at once. The tests on a block compile to a few SIMD instructions.
-const BLOCK: usize = 16;
 
 impl<'a> Text<'a> {
     pub fn len(self) -> usize {
@@ -82,15 +79,13 @@ impl<'a> Text<'a> {
     where
         'a: 'b,
     {
-        if let Self::Utf8(bytes) = self {
-            return checked_utf8(bytes);
-        }
-        self.validate()?;
-        let bytes = match self {
-            Self::Latin1(units) if units.is_ascii() => units,
-            _ => with_units!(self, units => transcode(units, buffer)),
+        let encoded = match self {
+            Self::Utf8(bytes) => return checked_utf8(bytes),
+            Self::Latin1(units) => utf8::of_ascii(units).or_else(|| utf8::encode(units, buffer)),
+            Self::Ucs2(units) => utf8::encode(units, buffer),
+            Self::Ucs4(units) => utf8::encode(units, buffer),
         };
-        Ok(simdutf8::basic::from_utf8(bytes).expect("scalar values were encoded"))
+        encoded.ok_or_else(|| self.validate().expect_err("a unit is no character"))
     }
 }
 
@@ -105,43 +100,4 @@ fn code(unit: impl Into<u32>) -> u32 {
 
 fn find<U: Copy>(units: &[U], bad: impl Fn(U) -> bool) -> Option<usize> {
     units.iter().fold(false, |any, &unit| any | bad(unit)).then(|| units.iter().position(|&unit| bad(unit)))?
-}
-
-/// CPython's own encoder is several times slower and keeps its result alive with the string.
-fn transcode<'b, U>(units: &[U], buffer: &'b mut Vec<u8>) -> &'b [u8]
-where
-    U: Copy + Default + Into<u32> + std::ops::BitOr<Output = U>,
-{
-    let room = units.len() * (size_of::<U>() + 1).min(4) + 4;
-    if buffer.len() < room {
-        memory::claim(room, 1);
-        *buffer = vec![0; room];
-    }
-    let out = buffer.as_mut_slice();
-    let (blocks, rest) = units.as_chunks::<BLOCK>();
-    let mut end = 0;
-    for block in blocks {
-        if code(block.iter().fold(U::default(), |bits, &unit| bits | unit)) < 0x80 {
-            out[end..end + BLOCK].copy_from_slice(&block.map(|unit| code(unit) as u8));
-            end += BLOCK;
-        } else {
-            end = block.iter().fold(end, |end, &unit| put(code(unit), out, end));
-        }
-    }
-    end = rest.iter().fold(end, |end, &unit| put(code(unit), out, end));
-    &out[..end]
-}
-
-/// Writes four bytes at `at`, and returns where the character's own bytes end.
-#[inline(always)]
-fn put(c: u32, out: &mut [u8], at: usize) -> usize {
-    let tail = |shift: u32| 0x80 | (c >> shift) & 0x3f;
-    let (bytes, len) = match c {
-        0..0x80 => (c, 1),
-        0x80..0x800 => (0xc0 | c >> 6 | tail(0) << 8, 2),
-        0x800..0x1_0000 => (0xe0 | c >> 12 | tail(6) << 8 | tail(0) << 16, 3),
-        _ => (0xf0 | c >> 18 | tail(12) << 8 | tail(6) << 16 | tail(0) << 24, 4),
-    };
-    out[at..at + 4].copy_from_slice(&bytes.to_le_bytes());
-    at + len
 }

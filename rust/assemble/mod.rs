@@ -7,4 +7,4 @@ pub mod truncate;
 
 pub use encoding::with_windows;
 pub use row::{Column, Row, Run};
-pub use template::{Layout, Template};
+pub use template::{Layout, Source, Template};

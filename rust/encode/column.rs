@@ -1,66 +1,105 @@
-//! A column of texts to a column of ids, each in the two buffers that Arrow keeps them in.
+//! A column of texts to chunks of ids, each in the two buffers that Arrow keeps them in.
 
-use super::{Input, Options};
-use crate::assemble::{Column, Run};
+use super::{Input, Options, SHORT};
+use crate::assemble::{Column, Run, Source};
 use crate::error::{Error, Result};
 use crate::pipeline::Pipeline;
 use crate::text::Text;
 use crate::tokens::Item;
 use crate::{memory, parallel};
 
-/// The ids of some rows, and where each row's end.
-pub struct Block {
+/// The ids of some rows. Row `n` is `ids[offsets[n]..offsets[n + 1]]`.
+pub struct Chunk {
     pub ids: Vec<u32>,
-    pub ends: Vec<usize>,
+    pub offsets: Vec<u32>,
 }
 
-/// A block's text and ids stay in the CPU's cache.
-const BLOCK_BYTES: usize = 32 << 10;
-const BLOCK_ROWS: usize = 1024;
+/// An error, with the index of its row.
+type RowResult<T> = std::result::Result<T, (usize, Error)>;
 
-/// Row `n` is `bytes[offsets[n]..offsets[n + 1]]`. An error comes with the index of its row.
-pub fn blocks(
-    pipeline: &Pipeline,
-    bytes: &[u8],
-    offsets: &[i64],
-    options: &Options,
-) -> std::result::Result<Vec<Block>, (usize, Error)> {
-    let (rows, mut starts) = (offsets.len().saturating_sub(1), vec![0]);
+/// Some scripts take several times as long as others, so a thread's share is cut into this many chunks.
+const CHUNKS_PER_THREAD: usize = 4;
+/// What a row costs beside its bytes.
+const ROW_EFFORT: usize = 16;
+/// Rows that go through one batch, whose text and ids stay in the CPU's cache.
+const BATCH_ROWS: usize = 64;
+
+/// Row `n` is `bytes[offsets[n]..offsets[n + 1]]`.
+pub fn chunks(pipeline: &Pipeline, bytes: &[u8], offsets: &[i64], options: &Options) -> RowResult<Vec<Chunk>> {
+    let text = |row: usize| bytes.get(offsets[row] as usize..offsets[row + 1] as usize);
+    let rows = offsets.len().saturating_sub(1);
+    if let Some(row) = (0..rows).find(|&row| text(row).is_none()) {
+        return Err((row, Error::Value("its offsets lie outside the column's text".into())));
+    }
+    let size = |start: usize, end: usize| offsets[end].abs_diff(offsets[start]) as usize + ROW_EFFORT * (end - start);
+    let (effort, threads) = (size(0, rows), parallel::limit());
+    let share = if threads == 1 { effort } else { (effort / (CHUNKS_PER_THREAD * threads)).max(32 << 10) };
+    let mut starts = vec![0];
     for row in 1..=rows {
-        let start = starts[starts.len() - 1];
-        if row == rows || row - start == BLOCK_ROWS || offsets[row].abs_diff(offsets[start]) >= BLOCK_BYTES as u64 {
+        if row == rows || size(starts[starts.len() - 1], row) >= share {
             starts.push(row);
         }
     }
-    let effort = offsets.first().zip(offsets.last()).map_or(0, |(&first, &last)| last.abs_diff(first) as usize);
-    pipeline.expect_corpus(effort);
-    let each = parallel::map(starts.len() - 1, effort + 16 * rows, |index| {
+    let each = parallel::map(starts.len() - 1, effort, |index| {
         let (start, end) = (starts[index], starts[index + 1]);
-        block(pipeline, bytes, &offsets[start..=end], options).map_err(|error| {
-            let alone = |row| Some((row, block(pipeline, bytes, &offsets[row..=row + 1], options).err()?));
-            (start..end).find_map(alone).unwrap_or((start, error))
-        })
+        let mut chunk = Chunk::with_room(size(start, end) / 2, end - start);
+        for first in (start..end).step_by(BATCH_ROWS) {
+            let texts = (first..end.min(first + BATCH_ROWS)).filter_map(text);
+            let items = Vec::from_iter(texts.map(|text| Item { first: Input::Text(Text::Utf8(text)), second: None }));
+            chunk.add(pipeline, &items, options).map_err(|(row, error)| (first + row, error))?;
+            pipeline.grow_cache();
+        }
+        chunk.ids.shrink_to_fit();
+        Ok(chunk)
     });
     each.into_iter().collect()
 }
 
-fn block(pipeline: &Pipeline, bytes: &[u8], offsets: &[i64], options: &Options) -> Result<Block> {
-    let item = |ends: &[i64]| {
-        let text = bytes.get(ends[0] as usize..ends[1] as usize);
-        let text = text.ok_or_else(|| Error::Value("its offsets lie outside the column's text".into()))?;
-        Ok(Item { first: Input::Text(Text::Utf8(text)), second: None })
-    };
-    let items = offsets.windows(2).map(item).collect::<Result<Vec<_>>>()?;
-    let batch = super::batch(pipeline, &items, options.clone())?;
-    let rows = (0..batch.rows()).map(|index| batch.row(pipeline, index));
-    let (mut ids, mut ends) = (Vec::new(), Vec::with_capacity(items.len()));
-    memory::reserve(&mut ids, rows.clone().map(|row| row.padded_len()).sum());
-    for row in rows {
-        row.runs(Column::Ids, |run| match run {
-            Run::Values(values) => ids.extend_from_slice(values),
-            Run::Repeat { value, count } => ids.resize(ids.len() + count, value),
-        });
-        ends.push(ids.len());
+impl Chunk {
+    fn with_room(ids: usize, rows: usize) -> Self {
+        let mut offsets = Vec::with_capacity(rows + 1);
+        offsets.push(0);
+        Self { ids: memory::huge_vec(ids), offsets }
     }
-    Ok(Block { ids, ends })
+
+    /// Long texts are written straight into `ids`. Short ones gain more from sharing a batch.
+    fn add(&mut self, pipeline: &Pipeline, items: &[Item<Input>], options: &Options) -> RowResult<()> {
+        let bytes: usize = items.iter().flat_map(|item| item.first.texts()).map(|text| text.len()).sum();
+        let are_short = bytes <= items.len() * SHORT / 2;
+        if are_short && self.add_batch(pipeline, items, options).is_ok() {
+            return Ok(());
+        }
+        let mut rows = items.iter().enumerate();
+        rows.try_for_each(|(row, item)| self.add_row(pipeline, item, options).map_err(|error| (row, error)))
+    }
+
+    fn add_batch(&mut self, pipeline: &Pipeline, items: &[Item<Input>], options: &Options) -> Result<()> {
+        let batch = super::batch(pipeline, items, options.clone())?;
+        for row in (0..batch.rows()).map(|index| batch.row(pipeline, index)) {
+            memory::reserve(&mut self.ids, row.padded_len());
+            row.runs(Column::Ids, |run| match run {
+                Run::Values(values) => self.ids.extend_from_slice(values),
+                Run::Repeat { value, count } => self.ids.resize(self.ids.len() + count, value),
+            });
+            self.offsets.push(self.ids.len() as u32);
+        }
+        Ok(())
+    }
+
+    fn add_row(&mut self, pipeline: &Pipeline, item: &Item<Input>, options: &Options) -> Result<()> {
+        let (Ok(fast), Input::Text(text), None) = (&pipeline.fast, &item.first, &options.truncation) else {
+            return self.add_batch(pipeline, std::slice::from_ref(item), options);
+        };
+        item.first.admit()?;
+        for slot in &pipeline.template.layout(false, options.add_special_tokens)?.slots {
+            if let Source::Special { id, .. } = slot.source {
+                memory::reserve(&mut self.ids, 1);
+                self.ids.push(id);
+            } else {
+                fast.encode(*text, options.split_special_tokens, &mut self.ids)?;
+            }
+        }
+        self.offsets.push(self.ids.len() as u32);
+        Ok(())
+    }
 }

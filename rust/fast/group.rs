@@ -1,10 +1,9 @@
 //! Short texts encoded as one, since each alone has too few cache misses to overlap them.
 
-use bitcannon::Span;
-
 use super::split::Place;
 use super::{Encoder, POOL, Scratch, Stages};
 use crate::error::Result;
+use crate::fast::span::Span;
 use crate::text::Text;
 
 #[derive(Default)]
@@ -47,7 +46,7 @@ impl Encoder {
                     }
                     let (split, base) = (self.splitter.split(piece.passage, piece.place, split), joined.len() as u32);
                     joined.push_str(split.passage.text);
-                    spans.extend(split.parts.iter().map(|part| Span::new(base + part.start, base + part.end)));
+                    spans.extend(split.parts.iter().map(|part| part.shifted(base)));
                     plan.push((index, Next::Words(split.parts.len())));
                 })?;
             }

@@ -12,6 +12,7 @@ mod matcher;
 mod model;
 mod normalize;
 mod pattern;
+mod span;
 mod split;
 mod words;
 
@@ -30,6 +31,8 @@ use draft::Passage;
 use matcher::Matcher;
 use normalize::NormalizeScratch;
 pub use normalize::Normalizer;
+#[cfg(any(test, feature = "testing"))]
+pub use split::patterns;
 pub use split::{Alphabet, Splitter};
 use split::{Place, SplitScratch};
 use words::WordScratch;

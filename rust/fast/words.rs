@@ -1,9 +1,8 @@
 //! Words to ids: a model with the caches in front of it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use bitcannon::Span;
 use once_cell::race::OnceBox;
 
 use super::cache::chat::ChatCache;
@@ -11,14 +10,15 @@ use super::model::{self, Computed, Model};
 use super::{Alphabet, Verdict};
 use crate::config::{CACHE_BYTES, CORPUS_CACHE_BYTES};
 use crate::fast::cache::word::{self as cache, WordCache};
+use crate::fast::span::Span;
 use crate::memory;
 use crate::vocabulary::Vocabulary;
 
 /// A small vocabulary has few words to remember, so it gets less than the whole budget.
 const CACHE_BYTES_PER_TOKEN: usize = 1024;
 
-/// Less text has too few words to pay for a larger cache.
-const CORPUS: usize = 2 << 20;
+/// Making this much of a cache takes about as long as one miss.
+const BYTES_PER_MISS: usize = 64;
 
 /// The most that a model needs for a byte of a word.
 const BYTES_PER_BYTE: usize = 64;
@@ -40,9 +40,9 @@ pub struct Words {
     pub alphabet: Alphabet,
     pub model: Model,
     cache: WordCache,
-    /// Takes that one's place once a corpus has come, whose words would not fit there.
+    /// Takes that one's place when a corpus's words do not fit there.
     larger_cache: OnceBox<WordCache>,
-    corpus_bytes: AtomicUsize,
+    is_growing: AtomicBool,
     pub turns: ChatCache,
 }
 
@@ -58,7 +58,7 @@ impl Words {
             model,
             cache,
             larger_cache: OnceBox::new(),
-            corpus_bytes: 0.into(),
+            is_growing: false.into(),
             turns: ChatCache::new(half),
         })
     }
@@ -72,10 +72,12 @@ impl Words {
         self.cache.bytes() + self.larger_cache.get().map_or(0, WordCache::bytes)
     }
 
-    pub fn expect_corpus(&self, bytes: usize) {
-        let (before, size) = (self.corpus_bytes.fetch_add(bytes, Relaxed), CORPUS_CACHE_BYTES.get());
-        // One thread crosses the line, and the others go on with the smaller cache meanwhile.
-        if (before..before + bytes).contains(&CORPUS) && self.turns.capacity > 0 && size > self.cache.bytes() {
+    /// Changes to the larger cache once misses have cost about what its page faults will.
+    pub fn grow_cache(&self) {
+        let size = CORPUS_CACHE_BYTES.get();
+        let is_wanted = !self.is_growing.load(Relaxed) && self.turns.capacity > 0 && size > self.cache.bytes();
+        // One thread makes it, and the others go on with the smaller cache meanwhile.
+        if is_wanted && self.cache.writes() > size / BYTES_PER_MISS && !self.is_growing.swap(true, Relaxed) {
             memory::claim(size, 1);
             _ = self.larger_cache.set(Box::new(self.cache.grown(size)));
         }

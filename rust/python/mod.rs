@@ -33,7 +33,7 @@ mod _native {
 
     #[pymodule_export]
     use super::{
-        calls::{encode_column, native_methods},
+        calls::{Numbers, encode_column, native_methods},
         convert::rows::{RowReader, Rows},
         counts::Counts,
         dispatch::attribute::Attribute,

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
-use bitcannon::regexes;
 use serde_json::{Value, json};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::{ModelWrapper, NormalizedString, Normalizer};
 
+use crate::fast::patterns;
 use crate::general::General;
 use crate::pipeline::{Parts, Pipeline};
 
@@ -194,11 +194,11 @@ pub static EXAMPLES: LazyLock<Vec<Example>> = LazyLock::new(|| {
         ("gpt2", byte_bpe(false, ""), none(), bytes(false, true), unbytes()),
         ("prefix space, missing bytes", byte_bpe(false, "ĄÄ_"), none(), bytes(true, true), unbytes()),
         ("digits", byte_bpe(false, ""), none(), digits, unbytes()),
-        ("llama3", byte_bpe(true, ""), none(), split(&[regexes::CL100K]), unbytes()),
-        ("qwen", byte_bpe(false, ""), kind("NFC"), split(&[&regexes::CL100K.replace("{1,3}", "")]), unbytes()),
-        ("deepseek", byte_bpe(false, ""), normalizers(&[]), split(regexes::DEEPSEEK), unbytes()),
-        ("o200k", byte_bpe(true, "Ą"), none(), split(&[regexes::O200K]), unbytes()),
-        ("tekken", byte_bpe(true, ""), none(), split(&[regexes::TEKKEN]), unbytes()),
+        ("llama3", byte_bpe(true, ""), none(), split(&[patterns::LLAMA3]), unbytes()),
+        ("qwen", byte_bpe(false, ""), kind("NFC"), split(&[patterns::QWEN]), unbytes()),
+        ("deepseek", byte_bpe(false, ""), normalizers(&[]), split(&patterns::DEEPSEEK), unbytes()),
+        ("o200k", byte_bpe(true, "Ą"), none(), split(&[patterns::O200K]), unbytes()),
+        ("tekken", byte_bpe(true, ""), none(), split(&[patterns::TEKKEN]), unbytes()),
         (
             "bytes after NFD",
             byte_bpe(false, ""),
@@ -207,7 +207,7 @@ pub static EXAMPLES: LazyLock<Vec<Example>> = LazyLock::new(|| {
             unbytes(),
         ),
         ("qwen3.5", byte_bpe(false, ""), none(), split(&[QWEN35]), unbytes()),
-        ("kimi", byte_bpe(true, ""), none(), split(&[regexes::KIMI_K2]), unbytes()),
+        ("kimi", byte_bpe(true, ""), none(), split(&[patterns::KIMI]), unbytes()),
         ("possessive", byte_bpe(true, ""), none(), split(&[POSSESSIVE]), unbytes()),
         ("classes", byte_bpe(false, ""), none(), split(&[r"\d{1,3}(?=(?:\d{3})*\b)", CLASSES]), unbytes()),
         ("clip", affixed(true, "", "</w>"), kind("Lowercase"), bytes(false, true), unbytes()),

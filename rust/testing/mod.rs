@@ -16,6 +16,7 @@ use crate::lexicon::Added;
 use crate::pipeline::{Additions, Pipeline};
 use crate::text::Text;
 use crate::tokens::Aligned;
+use crate::vector::at_each_level;
 pub use examples::{EXAMPLES, Example};
 
 /// Pieces that splitters, normalizers and added tokens get wrong.
@@ -94,13 +95,13 @@ fn compare(pipeline: &Pipeline, oracle: &General, text: &str, split_special_toke
     let fast = |quota| {
         crate::error::contain(|| Ok(encode::tokens(pipeline, &input, split_special_tokens, quota)?.ids().to_vec()))
     };
-    let (ids, mut want) = (fast(None), Aligned::default());
+    let mut want = Aligned::default();
     // Where the crate fails, any result will do.
     if oracle.encode(text, split_special_tokens, &mut want).is_err() {
-        return;
+        return drop(fast(None));
     }
     let all = &want.ids[..];
-    assert_eq!(ids.as_deref(), Ok(all), "ids of {context}");
+    at_each_level(|| assert_eq!(fast(None).as_deref(), Ok(all), "ids of {context}"));
     assert_eq!(
         encode::aligned(pipeline, &input, split_special_tokens, None).as_ref(),
         Ok(&want),

@@ -8,6 +8,7 @@ use crate::fast::Alphabet;
 use crate::parallel;
 use crate::pipeline::Parts;
 use crate::tokens::Aligned;
+use crate::vector::at_each_level;
 
 /// The first code points on which `agrees` fails, given a text with each of them in `context`.
 fn sweep(context: impl Fn(char) -> String + Sync, agrees: impl Fn(&str) -> bool + Sync) -> Vec<char> {
@@ -48,7 +49,9 @@ fn every_code_point_splits_as_in_the_crate() {
                 if fast.words.alphabet == Alphabet::Bytes && unspell(word, &mut bytes) { bytes } else { word.into() }
             };
             let want = want.get_splits(OffsetReferential::Normalized, OffsetType::None);
-            want.iter().map(|split| bytes(split.0)).eq(fast.words_of(text).into_iter().map(String::into_bytes))
+            let (want, mut agrees) = (Vec::from_iter(want.iter().map(|split| bytes(split.0))), true);
+            at_each_level(|| agrees &= fast.words_of(text).iter().map(String::as_bytes).eq(&want));
+            agrees
         });
         assert_eq!(failed, [], "{}", example.name);
     }

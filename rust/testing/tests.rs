@@ -4,7 +4,7 @@ use super::examples::SAMPLE;
 use super::{EXAMPLES, Example, compare, compare_on};
 use crate::assemble::truncate;
 use crate::encode::{self, Input};
-use crate::fast::Quota;
+use crate::fast::{Quota, patterns};
 use crate::pipeline::{Additions, Parts};
 use crate::text::Text;
 use crate::tokens::Item;
@@ -48,12 +48,12 @@ fn a_pattern_takes_the_quickest_way_that_is_exact() {
         let parts = Parts { pre_tokenizer: split.to_string().as_bytes().into(), ..base.parts.clone() };
         base.changed(parts, Additions::More(Vec::new())).unwrap().info().fast.unwrap()
     };
-    let respelled = bitcannon::regexes::CL100K.replace("?\\p{L}+", "?+\\p{L}++").replace("{1,3}", "\\p{N}{,2}");
+    let respelled = patterns::LLAMA3.replace("?\\p{L}+", "?+\\p{L}++").replace("{1,3}", "\\p{N}{,2}");
     for (regex, behavior, invert, want) in [
-        (bitcannon::regexes::O200K, "Removed", true, "o200k's pattern, with SIMD"),
+        (patterns::O200K, "Removed", true, "o200k's pattern, with SIMD"),
         (&respelled, "Isolated", false, "Llama 3's pattern, with SIMD"),
         (&respelled.replace("{,2}", "{,3}"), "Isolated", false, "a DFA runs"),
-        (bitcannon::regexes::CL100K, "Contiguous", false, "a DFA runs"),
+        (patterns::LLAMA3, "Contiguous", false, "a DFA runs"),
         (r"\b\w+(?<!s)$|^\s*+", "Isolated", false, "a DFA runs"),
         (r"\d(?=\d\d)", "Isolated", false, "Oniguruma for some matches"),
         (r"[ab]*a[ab]{30}", "Isolated", false, "Oniguruma for some matches"),

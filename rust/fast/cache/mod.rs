@@ -2,4 +2,5 @@
 
 pub mod chat;
 mod entry;
+mod key;
 pub mod word;

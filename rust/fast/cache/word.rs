@@ -1,28 +1,38 @@
 //! The word cache: fixed in size, shared by all threads, and written only on a miss.
+//!
+//! Words go through it in groups, a step at a time, so that their waits for memory overlap.
+//!
+//! 1. `read_short` looks for each word in the table of short words, and lists the gaps.
+//! 2. `read_long` looks for those in the table of long words.
+//! 3. The model computes what is still missing, and that is stored.
+//! 4. `splice` puts the gaps' ids among the others.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use bitcannon::Span;
 use bytemuck::Zeroable;
 
-use super::entry::{Entry, Key};
+use super::entry::Entry;
+use super::key::{self, Key, SHORT_BYTES, home};
 use crate::fast::model::Computed;
+use crate::fast::span::Span;
 use crate::memory::{self, HugeSlice, prefetch};
 
-/// How many words ahead a slot is fetched from memory.
-const AHEAD: usize = 32;
 /// Words whose misses are computed together.
 const GROUP: usize = 1024;
+/// Words whose slots are fetched from memory before the first is read.
+const BATCH: usize = 128;
+/// Up to this many ids are copied as a whole block, since a copy of any other length is a branch that no CPU predicts.
+const BLOCK: usize = 32;
 
-const SHORT_IDS: usize = 3;
+/// A word of up to 16 bytes and 3 ids.
+type ShortEntry = Entry<2, 2>;
+/// A word of up to 48 bytes and 19 ids, in two cache lines.
+type LongEntry = Entry<6, 10>;
 
-/// Two words of up to 15 bytes and `SHORT_IDS` ids, in one cache line.
+/// One cache line.
 #[derive(Zeroable)]
 #[repr(C, align(64))]
-struct Bucket([Entry<2, 2>; 2]);
-
-/// One word of up to 47 bytes and 19 ids, in two lines.
-type LongEntry = Entry<6, 10>;
+struct Bucket([ShortEntry; 2]);
 
 pub struct WordCache {
     short: HugeSlice<Bucket>,
@@ -35,28 +45,37 @@ pub struct Seeds(Vec<(Key<2>, u32)>);
 
 impl Seeds {
     pub fn push(&mut self, word: &[u8], id: u32) {
-        if (1..16).contains(&word.len()) {
-            self.0.push((short_key(word, Span::new(0, word.len() as u32)), id));
+        if let (1..=SHORT_BYTES, Ok(word)) = (word.len(), str::from_utf8(word)) {
+            self.0.push((key::short(word, Span::new(0, word.len())), id));
         }
     }
 }
 
+/// A word that the short table lacks.
+#[derive(Clone, Copy)]
+struct Gap {
+    word: usize,
+    /// Where in `found` its ids belong.
+    at: usize,
+    /// The number of its ids in the long table, which is zero if that lacks it too.
+    long: usize,
+}
+
 #[derive(Default)]
 pub struct CacheScratch {
-    /// The ids of the words that were cached.
+    /// The ids from the short table, and those from the long one. Each ends in a block of rubbish.
     found: Vec<u32>,
+    found_long: Vec<u32>,
+    gaps: Vec<Gap>,
     missed: Vec<Span>,
-    /// Each missed word's index, and its place in `found`.
-    gaps: Vec<(usize, usize)>,
     pub computed: Computed,
 }
 
 impl Bucket {
+    /// Two words that begin alike hide each other, which is rare and only costs a miss.
     #[inline(always)]
-    fn read(&self, key: &Key<2>, out: &mut [u32]) -> Option<usize> {
-        let first = &self.0[0].key;
-        let elsewhere = (first[0].load(Relaxed) ^ key[0]) | (first[1].load(Relaxed) ^ key[1]) != 0;
-        self.0[usize::from(elsewhere)].read(key, out)
+    fn slot_of(&self, key: &Key<2>) -> &ShortEntry {
+        &self.0[usize::from(self.0[0].key[0].load(Relaxed) != key[0])]
     }
 
     /// The two slots take turns, so the older word goes.
@@ -64,67 +83,6 @@ impl Bucket {
         let [first, second] = self.0.each_ref().map(Entry::version);
         self.0[((first ^ second) & 1) as usize].write(key, ids);
     }
-}
-
-#[inline(always)]
-fn place<T, const K: usize>(table: &[T], key: &Key<K>) -> usize {
-    let hash = key.as_chunks::<2>().0.iter().fold(0x243f_6a88_85a3_08d3, |hash, [low, high]| {
-        let product = u128::from(low ^ hash) * u128::from(high ^ 0x9e37_79b9_7f4a_7c15);
-        (product >> 64) as u64 ^ product as u64
-    });
-    ((u64::from(hash as u32) * table.len() as u64) >> 32) as usize
-}
-
-/// The 16 bytes from `start`, zero-padded at the end of the text.
-#[inline(always)]
-fn window(text: &[u8], start: usize) -> u128 {
-    #[cold]
-    fn near_end(text: &[u8], start: usize) -> u128 {
-        match text.last_chunk() {
-            Some(bytes) => u128::from_le_bytes(*bytes).unbounded_shr(8 * (start + 16 - text.len()) as u32),
-            None => text.iter().skip(start).rev().fold(0, |bits, &byte| bits << 8 | u128::from(byte)),
-        }
-    }
-    match text.get(start..start + 16) {
-        Some(bytes) => u128::from_le_bytes(bytes.try_into().expect("16 bytes")),
-        None => near_end(text, start),
-    }
-}
-
-/// The low `len` bytes of `bits`, for `len` below 16, under a top byte of `mark`.
-#[inline(always)]
-fn marked(bits: u128, len: usize, mark: usize) -> Key<2> {
-    const MASKS: [u128; 16] = {
-        let (mut masks, mut len) = ([0; 16], 0);
-        while len < 16 {
-            masks[len] = (1 << (8 * len)) - 1;
-            len += 1;
-        }
-        masks
-    };
-    let bits = bits & MASKS[len % 16];
-    [bits as u64, (bits >> 64) as u64 | (mark as u64) << 56]
-}
-
-#[inline(always)]
-fn short_key(text: &[u8], span: Span) -> Key<2> {
-    let len = (span.end - span.start) as usize;
-    marked(window(text, span.start as usize), len, len)
-}
-
-/// The first 16 bytes, the last 16, and what lies between them with the length.
-#[inline(always)]
-fn long_key(text: &[u8], span: Span) -> Option<Key<6>> {
-    let (start, len) = (span.start as usize, (span.end - span.start) as usize);
-    let (first, last, [low, high]) = match len {
-        0..16 => (0, 0, short_key(text, span)),
-        16..48 => {
-            let middle = marked(window(text, start + len.clamp(16, 32) - 16), len.saturating_sub(32), len);
-            (window(text, start), window(text, start + len - 16), middle)
-        }
-        _ => return None,
-    };
-    Some([first as u64, (first >> 64) as u64, last as u64, (last >> 64) as u64, low, high])
 }
 
 impl WordCache {
@@ -139,14 +97,13 @@ impl WordCache {
     /// A larger one with the same short words.
     pub fn grown(&self, bytes: usize) -> Self {
         let larger = Self::new(bytes);
-        for buckets in self.short.chunks(AHEAD) {
+        for buckets in self.short.chunks(BATCH / 2) {
             let entries = || buckets.iter().flat_map(|bucket| &bucket.0).map(|entry| (entry, entry.key()));
-            let bucket = |key: &Key<2>| &larger.short[place(&larger.short, key)];
-            entries().for_each(|(_, key)| prefetch(bucket(&key)));
+            entries().for_each(|(_, key)| prefetch(home(&larger.short, &key)));
             for (entry, key) in entries() {
-                let mut ids = [0; SHORT_IDS];
-                if let Some(len @ 1..) = entry.read(&key, &mut ids) {
-                    bucket(&key).write(&key, &ids[..len]);
+                let mut ids = [0; 4];
+                if let Some(len) = entry.read(&key, &mut ids) {
+                    home(&larger.short, &key).write(&key, &ids[..len]);
                 }
             }
         }
@@ -157,12 +114,19 @@ impl WordCache {
         size_of_val(&*self.short) + size_of_val(&*self.long)
     }
 
+    /// About how many words have been stored, going by some of the slots.
+    pub fn writes(&self) -> usize {
+        const SAMPLE: usize = 64;
+        let short = self.short.iter().take(SAMPLE).flat_map(|bucket| &bucket.0).map(Entry::version);
+        let long = self.long.iter().take(SAMPLE).map(Entry::version);
+        (short.sum::<u64>() as usize * self.short.len() + long.sum::<u64>() as usize * self.long.len()) / SAMPLE
+    }
+
     /// Of the words that compete for a slot, the earlier ones stay, since they are the more frequent.
     pub fn seed(&self, Seeds(seeds): &Seeds) {
-        let bucket = |key| &self.short[place(&self.short, key)];
-        for seeds in seeds.rchunks(AHEAD) {
-            seeds.iter().for_each(|(key, _)| prefetch(bucket(key)));
-            seeds.iter().rev().for_each(|(key, id)| bucket(key).write(key, &[*id]));
+        for seeds in seeds.rchunks(BATCH) {
+            seeds.iter().for_each(|(key, _)| prefetch(home(&self.short, key)));
+            seeds.iter().rev().for_each(|(key, id)| home(&self.short, key).write(key, &[*id]));
         }
     }
 
@@ -171,129 +135,142 @@ impl WordCache {
     #[inline(always)]
     pub fn encode(
         &self,
-        (text, spans): (&str, &[Span]),
-        CacheScratch { found, missed, gaps, computed }: &mut CacheScratch,
+        (text, words): (&str, &[Span]),
+        scratch: &mut CacheScratch,
         out: &mut Vec<u32>,
         mut count: impl FnMut(usize, usize),
         mut compute: impl FnMut(&[Span], &mut Computed),
     ) {
-        let bytes = text.as_bytes();
-        for (spans, first) in spans.chunks(GROUP).zip((0..).step_by(GROUP)) {
-            if found.len() < 19 * spans.len() {
-                *found = vec![0; 19 * spans.len().next_power_of_two()];
+        for (words, first) in words.chunks(GROUP).zip((0..).step_by(GROUP)) {
+            let mut count = |word: usize, ids: usize| count(first + word, ids);
+            let end = self.read_short(text, words, scratch, &mut count);
+            if scratch.gaps.is_empty() {
+                memory::reserve(out, end);
+                out.extend_from_slice(&scratch.found[..end]);
+                continue;
             }
-            let end = self.read_all(bytes, spans, found, |index, at, len| match len {
-                Some(len) => count(first + index, len),
-                None => {
-                    missed.push(spans[index]);
-                    gaps.push((first + index, at));
-                }
-            });
-            let mut copied = 0;
-            if !missed.is_empty() {
-                computed.clear();
-                compute(missed, computed);
-                for (&span, _) in missed.iter().zip(computed.iter()).filter(|(_, (ids, _))| ids.len() > SHORT_IDS) {
-                    self.fetch_long(bytes, span);
-                }
-                for ((span, (index, at)), (ids, cacheable)) in missed.drain(..).zip(gaps.drain(..)).zip(computed.iter())
-                {
-                    memory::reserve(out, at - copied + ids.len());
-                    out.extend_from_slice(&found[std::mem::replace(&mut copied, at)..at]);
-                    out.extend_from_slice(ids);
-                    count(index, ids.len());
-                    if cacheable {
-                        self.write(bytes, span, ids);
-                    }
-                }
+            let end_long = self.read_long(text, words, scratch);
+            scratch.computed.clear();
+            if !scratch.missed.is_empty() {
+                compute(&scratch.missed, &mut scratch.computed);
+                self.store(text, &scratch.missed, &scratch.computed);
             }
-            memory::reserve(out, end - copied);
-            out.extend_from_slice(&found[copied..end]);
+            memory::reserve(out, end + end_long + scratch.computed.ids.len() + BLOCK);
+            splice(scratch, end, out, count);
         }
     }
 
-    /// Writes the cached words' ids to `found`, and returns where they end. `each` is told every
-    /// word's index, its place in `found`, and its number of ids unless it missed.
+    /// Fills `found` and `gaps`, and returns where the ids end.
     #[inline(never)]
-    fn read_all(
+    fn read_short(
         &self,
-        text: &[u8],
-        spans: &[Span],
-        found: &mut [u32],
-        mut each: impl FnMut(usize, usize, Option<usize>),
+        text: &str,
+        words: &[Span],
+        CacheScratch { found, gaps, .. }: &mut CacheScratch,
+        mut count: impl FnMut(usize, usize),
     ) -> usize {
-        let short = &*self.short;
-        let (mut ring, mut end) = ([([0; 2], &short[0]); AHEAD], 0);
-        for (probe, &span) in ring.iter_mut().zip(spans) {
-            *probe = self.fetch(short, text, span);
+        make_room(found, ShortEntry::MOST_IDS * words.len());
+        gaps.clear();
+        let (table, found, mut end) = (&*self.short, &mut found[..], 0);
+        let mut probes = [const { std::mem::MaybeUninit::uninit() }; BATCH];
+        for (words, first) in words.chunks(BATCH).zip((0..).step_by(BATCH)) {
+            for (probe, &word) in probes.iter_mut().zip(words) {
+                let key = key::short(text, word);
+                let bucket = home(table, &key);
+                prefetch(bucket);
+                probe.write((key, bucket));
+            }
+            for (probe, word) in probes[..words.len()].iter().zip(first..) {
+                let (key, bucket) = unsafe { probe.assume_init_ref() };
+                match bucket.slot_of(key).read(key, &mut found[end..end + 4]) {
+                    Some(ids) => {
+                        count(word, ids);
+                        end += ids;
+                    }
+                    None => gaps.push(Gap { word, at: end, long: 0 }),
+                }
+            }
         }
-        for index in 0..spans.len() {
-            let probe = &mut ring[index % AHEAD];
-            let len = probe
-                .1
-                .read(&probe.0, &mut found[end..])
-                .or_else(|| self.read_long(text, spans[index], &mut found[end..]));
-            each(index, end, len);
-            end += len.unwrap_or(0);
-            if let Some(&span) = spans.get(index + AHEAD) {
-                *probe = self.fetch(short, text, span);
+        end
+    }
+
+    /// Fills `found_long` and `missed`, and returns where the ids end.
+    #[inline(never)]
+    fn read_long(&self, text: &str, words: &[Span], scratch: &mut CacheScratch) -> usize {
+        let CacheScratch { found_long, gaps, missed, .. } = scratch;
+        make_room(found_long, LongEntry::MOST_IDS * gaps.len());
+        missed.clear();
+        let mut end = 0;
+        for gaps in gaps.chunks_mut(BATCH / 2) {
+            for (slot, _) in gaps.iter().filter_map(|gap| self.long_slot(text, words[gap.word])) {
+                prefetch(slot);
+                prefetch(&slot.value[9]);
+            }
+            for gap in gaps {
+                let slot = self.long_slot(text, words[gap.word]);
+                match slot.and_then(|(slot, key)| slot.read(&key, &mut found_long[end..])) {
+                    Some(ids) => (gap.long, end) = (ids, end + ids),
+                    None => missed.push(words[gap.word]),
+                }
             }
         }
         end
     }
 
     #[inline(always)]
-    fn fetch<'a>(&self, short: &'a [Bucket], text: &[u8], span: Span) -> (Key<2>, &'a Bucket) {
-        if span.end - span.start >= 16 {
-            self.fetch_long(text, span);
-            // No word has this key, and the first bucket is likely to be in the CPU's cache.
-            return ([u64::MAX; 2], &short[0]);
-        }
-        let key = short_key(text, span);
-        let bucket = &short[place(short, &key)];
-        prefetch(bucket);
-        (key, bucket)
+    fn long_slot(&self, text: &str, word: Span) -> Option<(&LongEntry, Key<6>)> {
+        key::long(text, word).map(|key| (home(&self.long, &key), key))
     }
 
     #[inline(never)]
-    fn fetch_long(&self, text: &[u8], span: Span) {
-        if let Some((slot, _)) = self.long_slot(text, span) {
-            prefetch(slot);
-            prefetch(&slot.value[9]);
-        }
-    }
-
-    #[inline(always)]
-    fn long_slot(&self, text: &[u8], span: Span) -> Option<(&LongEntry, Key<6>)> {
-        long_key(text, span).map(|key| (&self.long[place(&self.long, &key)], key))
-    }
-
-    /// A short word with too many ids leaves a note in its bucket, so that others need look no further.
-    #[inline(always)]
-    fn note(&self, text: &[u8], span: Span) -> (&Bucket, Key<2>, Key<2>) {
-        let key = short_key(text, span);
-        (&self.short[place(&self.short, &key)], key, [key[0], key[1] | 1 << 63])
-    }
-
-    #[inline(never)]
-    fn read_long(&self, text: &[u8], span: Span, out: &mut [u32]) -> Option<usize> {
-        if span.end - span.start < 16 {
-            let (bucket, _, note) = self.note(text, span);
-            bucket.read(&note, out)?;
-        }
-        self.long_slot(text, span).and_then(|(slot, key)| slot.read(&key, out))
-    }
-
-    #[inline(never)]
-    fn write(&self, text: &[u8], span: Span, ids: &[u32]) {
-        if span.end - span.start < 16 {
-            let (bucket, key, note) = self.note(text, span);
-            if ids.len() <= SHORT_IDS {
-                return bucket.write(&key, ids);
+    fn store(&self, text: &str, words: &[Span], computed: &Computed) {
+        for (&word, (ids, _)) in words.iter().zip(computed.iter()).filter(|(_, (_, cacheable))| *cacheable) {
+            if word.len() <= SHORT_BYTES && ids.len() <= ShortEntry::MOST_IDS {
+                let key = key::short(text, word);
+                home(&self.short, &key).write(&key, ids);
+            } else if let Some((slot, key)) = self.long_slot(text, word) {
+                slot.write(&key, ids);
             }
-            bucket.write(&note, &[]);
         }
-        self.long_slot(text, span).inspect(|(slot, key)| slot.write(key, ids));
+    }
+}
+
+fn make_room(ids: &mut Vec<u32>, most: usize) {
+    if ids.len() < most + BLOCK {
+        *ids = vec![0; most.next_power_of_two() + BLOCK];
+    }
+}
+
+/// Appends the first `end` ids of `found`, with each gap's ids in their place.
+#[inline(always)]
+fn splice(scratch: &CacheScratch, end: usize, out: &mut Vec<u32>, mut count: impl FnMut(usize, usize)) {
+    let CacheScratch { found, found_long, gaps, computed, .. } = scratch;
+    let (mut computed_ends, mut done, mut done_long, mut done_computed) = (computed.ends(), 0, 0, 0);
+    for gap in gaps {
+        append(out, &found[done..], gap.at - done);
+        done = gap.at;
+        let (source, start, ids) = if gap.long > 0 {
+            (found_long, &mut done_long, gap.long)
+        } else {
+            let end = computed_ends.next().expect("each missed word was computed");
+            let ids = end - done_computed;
+            (&computed.ids, &mut done_computed, ids)
+        };
+        append(out, &source[*start..], ids);
+        *start += ids;
+        count(gap.word, ids);
+    }
+    out.extend_from_slice(&found[done..end]);
+}
+
+#[inline(always)]
+fn append(out: &mut Vec<u32>, source: &[u32], count: usize) {
+    match source.first_chunk::<BLOCK>() {
+        Some(block) if count <= BLOCK => {
+            out.extend_from_slice(block);
+            out.truncate(out.len() - BLOCK + count);
+        }
+        _ => out.extend_from_slice(&source[..count]),
     }
 }
 
@@ -314,7 +291,7 @@ mod tests {
                     let mut buffers = CacheScratch::default();
                     for round in 0..300_000 {
                         let (word, mut out) = (&words[(round / 3000 + random.usize(..4)) % words.len()], Vec::new());
-                        let spans = [Span::new(0, word.len() as u32)];
+                        let spans = [Span::new(0, word.len())];
                         cache.encode(
                             (word, &spans),
                             &mut buffers,

@@ -3,19 +3,19 @@
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
-use bitcannon::Span;
 use foldhash::{HashMap, HashSet};
 
 use super::Computed;
 use super::joins::Joins;
-use super::merge::Lanes;
+use super::merge::{ByteStart, Lanes};
 use super::pairs::{NO_RANK, Pairs};
 use super::spellings::Spellings;
 use super::symbols::Symbols;
 use crate::bytes::spell;
 use crate::fast::Alphabet;
 use crate::fast::cache::word::{self as cache, Seeds, WordCache};
-use crate::fast::split::{MARK, span};
+use crate::fast::span::Span;
+use crate::fast::split::MARK;
 use crate::parallel::{self, effort};
 use crate::vocabulary::Vocabulary;
 
@@ -24,6 +24,8 @@ pub struct Bpe {
     /// Whether all text has symbols of its own.
     complete: bool,
     merges: Pairs,
+    /// For a complete alphabet of bytes, once the merges are known.
+    byte_start: Option<ByteStart>,
     joins: Joins,
     ignore_merges: bool,
     /// Tokens that `ignore_merges` gives for a whole word but merging does not reach. They are kept
@@ -70,8 +72,11 @@ impl Bpe {
         }
         let merges = Pairs::new(ranks.min(limit), ranks);
         let (joins, ignore_merges, unreached) = (Joins::new(), vocabulary.flag("ignore_merges"), HashMap::default());
-        let mut bpe = Self { symbols, complete, merges, joins, ignore_merges, unreached };
+        let mut bpe = Self { symbols, complete, merges, byte_start: None, joins, ignore_merges, unreached };
         let (reached, mut seeds) = (bpe.learn(vocabulary, &spellings), Seeds::default());
+        if let (Symbols::Bytes { ids }, true) = (&bpe.symbols, complete) {
+            bpe.byte_start = Some(ByteStart::new(ids, &bpe.merges));
+        }
         for (bytes, id) in spellings.iter() {
             if reached[id as usize] {
                 seeds.push(bytes, id);
@@ -229,10 +234,10 @@ impl Bpe {
         parts.resize(len + word.len(), Span::default());
         for (at, after) in chars {
             let ends = !self.joins.crosses(before, after, word.as_bytes(), at);
-            parts[len] = span(base + start, base + at);
+            parts[len] = Span::new(base + start, base + at);
             (len, start, before) = (len + usize::from(ends), select_unpredictable(ends, at, start), after);
         }
-        parts[len] = span(base + start, base + word.len());
+        parts[len] = Span::new(base + start, base + word.len());
         parts.truncate(len + 1);
     }
 
@@ -245,6 +250,9 @@ impl Bpe {
     }
 
     fn merge<'a>(&self, texts: impl Iterator<Item = &'a [u8]>, lanes: &mut Lanes, out: &mut Computed) {
-        lanes.merge(&self.merges, texts, |text, symbols| self.symbols.push(text, symbols), out);
+        match &self.byte_start {
+            Some(start) => lanes.merge_bytes(&self.merges, start, texts, out),
+            None => lanes.merge(&self.merges, texts, |text, symbols| self.symbols.push(text, symbols), out),
+        }
     }
 }

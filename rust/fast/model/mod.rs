@@ -15,13 +15,13 @@ mod wordpiece;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bitcannon::Span;
 use tokenizers::{Model as _, ModelWrapper};
 
 use super::cache::word::{Seeds, WordCache};
 use super::split::MARK;
 use super::{Alphabet, Verdict};
 use crate::error::Error;
+use crate::fast::span::Span;
 use crate::memory;
 use crate::parallel::{self, effort};
 use crate::vocabulary::{Kind, Vocabulary};
@@ -54,6 +54,10 @@ pub struct Computed {
 impl Computed {
     pub fn end_word(&mut self, cacheable: bool) {
         self.ends.push((self.ids.len(), cacheable));
+    }
+
+    pub fn ends(&self) -> impl Iterator<Item = usize> {
+        self.ends.iter().map(|&(end, _)| end)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u32], bool)> {

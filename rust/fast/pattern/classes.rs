@@ -82,13 +82,17 @@ impl Classes {
             memberships.extend((class == memberships.len()).then_some(membership));
             runs.push((first, class.try_into().ok()?));
         }
+        Some(Self::of_runs(memberships, runs))
+    }
+
+    pub(super) fn of_runs(memberships: Vec<Membership>, mut runs: Vec<(char, u8)>) -> Self {
         runs.dedup_by_key(|run| run.1);
         let mut basic_plane: Box<[u8; 1 << 16]> = bytemuck::zeroed_box();
         let ends = runs.iter().skip(1).map(|run| run.0 as usize).chain([usize::MAX]);
         for (&(first, class), end) in runs.iter().zip(ends).take_while(|(run, _)| (run.0 as usize) < 1 << 16) {
             basic_plane[first as usize..end.min(1 << 16)].fill(class);
         }
-        Some(Self { memberships, runs, basic_plane })
+        Self { memberships, runs, basic_plane }
     }
 
     #[inline(always)]

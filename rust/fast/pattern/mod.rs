@@ -12,8 +12,8 @@ use onig::Regex;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
-pub use classes::Set;
-use classes::{Classes, Edges};
+use classes::Edges;
+pub use classes::{Classes, Set};
 use dfa::{ASK, DEAD, Dfa};
 pub use parse::Node;
 use parse::Parsed;
@@ -50,6 +50,21 @@ fn remembered(source: &str, regular: bool, build: impl FnOnce() -> Result<Patter
         latest.push_front(pattern.clone());
     }
     Ok(pattern)
+}
+
+impl Classes {
+    /// Gives each character the number of the first of `sets` that holds it, or else `otherwise`.
+    pub fn numbered(sets: &[(&str, u8)], otherwise: u8) -> Self {
+        let sources = || sets.iter().map(|&(source, _)| source);
+        let edges = parse::parse(&String::from_iter(sources())).expect("the syntax is common").edges;
+        let each = Vec::from_iter(sources().map(|source| Set::Source(source.into())));
+        let Self { memberships, runs, .. } = Self::new(&each, edges).expect("the sets are few");
+        let number = |class: u8| sets.get(memberships[usize::from(class)].trailing_zeros() as usize).map(|set| set.1);
+        Self::of_runs(
+            Vec::new(),
+            runs.iter().map(|&(first, class)| (first, number(class).unwrap_or(otherwise))).collect(),
+        )
+    }
 }
 
 impl Pattern {

@@ -1,12 +1,10 @@
 //! Pre-tokenizers: normalized text to words, by any sequence of steps.
 
-mod disguise;
-mod simd;
+mod kernel;
 mod step;
 
 use std::hash::BuildHasher;
 
-use bitcannon::Span;
 use serde_json::Value;
 
 use super::draft::{Draft, Passage};
@@ -14,8 +12,10 @@ use super::pattern::Stretches;
 use super::{Normalizer, Verdict, Words};
 use crate::bytes::spell;
 use crate::error::Result;
+use crate::fast::span::Span;
 use crate::memory;
-use simd::{Kernel, SimdScratch};
+pub use kernel::patterns;
+use kernel::{Kernel, KernelScratch};
 use step::{AtCut, Division, Prefix, Rewriting, Step};
 
 /// What SentencePiece writes for a space.
@@ -26,8 +26,6 @@ pub const MAX_BYTES: usize = 1 << 30;
 /// Long text is split in blocks of about this size, which keeps the buffers in the CPU's cache. Tests
 /// use small ones, so that short texts are cut too.
 const BLOCK: usize = if cfg!(any(test, feature = "testing")) { 24 } else { 8 << 10 };
-/// A SIMD splitter has more to set up than a DFA, and pays from this many bytes on.
-const SIMD_BYTES: usize = if cfg!(any(test, feature = "testing")) { 8 } else { 96 };
 
 /// What the model's smallest tokens are.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,9 +49,9 @@ pub enum Place {
     AfterCut,
 }
 
-/// Steps that a SIMD splitter can do in one go.
+/// Steps that a kernel can do in one go.
 struct Shortcut {
-    kernel: Kernel,
+    kernel: &'static Kernel,
     steps: std::ops::Range<usize>,
 }
 
@@ -72,7 +70,7 @@ pub struct SplitScratch {
     drafts: [Draft; 2],
     words: [Vec<Span>; 2],
     stretches: Stretches,
-    simd: SimdScratch,
+    kernel: KernelScratch,
 }
 
 impl SplitScratch {
@@ -80,7 +78,7 @@ impl SplitScratch {
         let words = self.words.iter().map(|words| words.capacity() * size_of::<Span>());
         words
             .chain(self.drafts.iter().map(Draft::bytes))
-            .fold(self.stretches.bytes().max(self.simd.largest()), usize::max)
+            .fold(self.stretches.bytes().max(self.kernel.largest()), usize::max)
     }
 }
 
@@ -121,7 +119,7 @@ impl Splitter {
         for (at, step) in self.steps.iter().enumerate() {
             match (step, self.shortcut.as_ref().filter(|shortcut| shortcut.steps.contains(&at))) {
                 (_, Some(shortcut)) => ways.extend(
-                    (at == shortcut.steps.start).then(|| format!("{}'s pattern, with SIMD", shortcut.kernel.name())),
+                    (at == shortcut.steps.start).then(|| format!("{}'s pattern, with SIMD", shortcut.kernel.name)),
                 ),
                 (Step::Divide(division), None) => ways.push(division.describe()),
                 (Step::Rewrite(_), None) => {}
@@ -184,32 +182,20 @@ impl Splitter {
     /// `source` must not be empty.
     #[inline]
     pub fn split<'a>(&self, source: Passage<'a>, place: Place, scratch: &'a mut SplitScratch) -> Split<'a> {
-        let SplitScratch { drafts: [draft, next_draft], words: [words, next_words], stretches, simd } = scratch;
+        let SplitScratch { drafts: [draft, next_draft], words: [words, next_words], stretches, kernel } = scratch;
         memory::claim(source.text.len(), 48);
-        let (mut simd, suits) = (Some(simd), |steps: &std::ops::Range<usize>| {
-            steps.len() == self.steps.len() && source.text.len() >= SIMD_BYTES
-        });
-        if let Some(Shortcut { kernel, .. }) = self.shortcut.as_ref().filter(|shortcut| suits(&shortcut.steps))
-            && let Some(words) = simd.take().and_then(|simd| kernel.split(source.text, simd))
-        {
-            return Split { passage: source, words, parts: words };
-        }
         words.clear();
-        words.push(span(0, source.text.len()));
+        words.push(Span::new(0, source.text.len()));
         let (mut index, mut rewritten) = (0, false);
         while let Some(step) = self.steps.get(index) {
             let passage = if rewritten { draft.passage(source) } else { source };
-            let long = passage.text.len() >= SIMD_BYTES * words.len();
-            if let Some(Shortcut { kernel, steps }) =
-                self.shortcut.as_ref().filter(|shortcut| long && shortcut.steps.start == index)
-                && let Some(simd) = simd.take()
-                && kernel.split_each(passage.text, words, simd, next_words).is_some()
-            {
+            next_words.clear();
+            if let Some(shortcut) = self.shortcut.as_ref().filter(|shortcut| shortcut.steps.start == index) {
+                shortcut.kernel.split(&self.steps[shortcut.steps.clone()], passage.text, words, kernel, next_words);
                 std::mem::swap(words, next_words);
-                index = steps.end;
+                index = shortcut.steps.end;
                 continue;
             }
-            next_words.clear();
             match step {
                 Step::Divide(division) => division.apply(passage.text, words, stretches, next_words),
                 Step::Rewrite(rewriting) => {
@@ -236,8 +222,4 @@ impl Splitter {
         refinement.apply(passage.text, words, stretches, next_words);
         Split { passage, words, parts: next_words }
     }
-}
-
-pub fn span(start: usize, end: usize) -> Span {
-    Span::new(start as u32, end as u32)
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bitcannon::{Span, regexes};
 use regex_syntax::is_word_character;
 use serde_json::Value;
 use tokenizers::SplitDelimiterBehavior::{
@@ -12,11 +11,11 @@ use tokenizers::pre_tokenizers::unicode_scripts::UnicodeScripts;
 use tokenizers::{OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer};
 use unicode_categories::UnicodeCategories;
 
-use super::span;
 use crate::bytes::places_of;
 use crate::error::{Error, Result};
 use crate::fast::draft::{Draft, Passage};
 use crate::fast::pattern::{Node, Pattern, Set, Stretches};
+use crate::fast::span::Span;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Prefix {
@@ -111,7 +110,7 @@ pub fn of(json: &Value) -> Result<Vec<Step>> {
                 steps.push(Step::Rewrite(Rewriting::Mark { mark: ' ', prefix: Prefix::Always }));
             }
             if json["use_regex"] != false {
-                steps.push(matches(Pattern::new(regexes::GPT2)?, Isolated, false));
+                steps.push(matches(Pattern::new(super::patterns::GPT2)?, Isolated, false));
             }
             steps.push(Step::Rewrite(Rewriting::Spell));
             steps
@@ -169,7 +168,7 @@ impl Division {
                         pattern.scan(own, stretches);
                         gather(stretches, base as u32, *behavior, *invert, out);
                     } else if !(*behavior == Removed && *invert) {
-                        out.push(span(base, base + own.len()));
+                        out.push(Span::new(base, base + own.len()));
                     }
                 }
             }
@@ -178,7 +177,7 @@ impl Division {
                 for (base, own) in texts {
                     let starts = own.char_indices().map(|(at, _)| base + at).step_by(*length);
                     let ends = starts.clone().skip(1).chain([base + own.len()]);
-                    out.extend(starts.zip(ends).map(|(start, end)| span(start, end)));
+                    out.extend(starts.zip(ends).map(|(start, end)| Span::new(start, end)));
                 }
             }
             Self::Scripts => {
@@ -187,7 +186,7 @@ impl Division {
                     let mut parts = PreTokenizedString::from(own);
                     UnicodeScripts.pre_tokenize(&mut parts).unwrap_or_else(|error| Error::from(error).throw());
                     let parts = parts.get_splits(OffsetReferential::Original, OffsetType::Byte);
-                    out.extend(parts.into_iter().map(|(_, (start, end), _)| span(base + start, base + end)));
+                    out.extend(parts.into_iter().map(|(_, (start, end), _)| Span::new(base + start, base + end)));
                 }
             }
         }
@@ -197,7 +196,7 @@ impl Division {
 /// Makes words of a word's stretches, as `behavior` says.
 #[inline]
 fn gather(stretches: &Stretches, base: u32, behavior: Behavior, invert: bool, out: &mut Vec<Span>) {
-    let all = stretches.iter().map(|(start, end, matched)| (Span::new(base + start, base + end), matched != invert));
+    let all = stretches.iter().map(|(start, end, matched)| (Span { start, end }.shifted(base), matched != invert));
     let mut len = out.len();
     out.resize(len + all.size_hint().0, Span::default());
     if let Isolated | Removed = behavior {
@@ -236,7 +235,7 @@ fn split_at_marks(text: &str, words: &[Span], mark: char, glued: &[char], out: &
             rest = word;
         }
         if at > rest.start as usize && text[at..].starts_with(mark) && !text[..at].ends_with(glued) {
-            out.push(span(rest.start as usize, at));
+            out.push(Span::new(rest.start as usize, at));
             rest.start = at as u32;
         }
     }
@@ -273,7 +272,7 @@ impl Rewriting {
             if draft.text.len() > super::MAX_BYTES {
                 Error::Value("a text without an added token grows past 1 GiB".into()).throw();
             }
-            out.push(span(start, draft.text.len()));
+            out.push(Span::new(start, draft.text.len()));
         }
     }
 }

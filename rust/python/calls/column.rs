@@ -10,7 +10,7 @@ use super::arguments::Arguments;
 use super::{Call, Fallback};
 use crate::encode::column;
 use crate::error::Error;
-use crate::python::convert::outputs::{self, Object};
+use crate::python::convert::outputs::Object;
 use crate::python::dispatch::handle::{self, Handle};
 use crate::python::dispatch::state::Scope;
 use crate::python::work;
@@ -25,7 +25,23 @@ fn values<T: Element>(buffer: &PyBuffer<T>) -> &[T] {
     unsafe { std::slice::from_raw_parts(buffer.buf_ptr().cast(), buffer.item_count()) }
 }
 
-/// The ids that `tokenizer(texts, **options)` gives and their rows' offsets, as arrays, or `None` if transformers'
+/// Owns 32-bit numbers that Arrow reads in place.
+#[pyclass(frozen, module = "tokpool._native")]
+pub struct Numbers(Vec<u32>);
+
+#[pymethods]
+impl Numbers {
+    fn __len__(&self) -> usize {
+        self.0.len()
+    }
+
+    #[getter]
+    fn address(&self) -> usize {
+        self.0.as_ptr().expose_provenance()
+    }
+}
+
+/// The ids that `tokenizer(texts, **options)` gives, as the offsets and ids of each chunk, or `None` if transformers'
 /// code must give them. `place` turns the index of a row into words for an error.
 #[pyfunction]
 pub fn encode_column<'py>(
@@ -34,7 +50,7 @@ pub fn encode_column<'py>(
     offsets: PyBuffer<i64>,
     options: &Bound<'py, PyDict>,
     place: &Object<'py>,
-) -> PyResult<Option<(Object<'py>, Object<'py>)>> {
+) -> PyResult<Option<Vec<(Numbers, Numbers)>>> {
     let py = tokenizer.py();
     if handle::is_inside(tokenizer) {
         return Ok(None);
@@ -47,26 +63,15 @@ pub fn encode_column<'py>(
     let Some(options) = options.filter(|_| is_served) else { return Ok(None) };
 
     let (pipeline, bytes, offsets) = (&call.engine().pipeline, values(&bytes), values(&offsets));
-    let blocks = match work::run(py, usize::MAX, || Ok(column::blocks(pipeline, bytes, offsets, &options)))? {
-        Ok(blocks) => blocks,
+    let chunks = match work::run(py, usize::MAX, || Ok(column::chunks(pipeline, bytes, offsets, &options)))? {
+        Ok(chunks) => chunks,
         Err((row, error)) => return Err(error.at(place.call1((row,))?).into()),
     };
-    let count: usize = blocks.iter().map(|block| block.ids.len()).sum();
+    let count: usize = chunks.iter().map(|chunk| chunk.ids.len()).sum();
     let largest_id = pipeline.lexicon.added.last().map_or(0, |added| added.id as usize);
     if count.max(largest_id).max(pipeline.lexicon.vocabulary.id_limit()) > i32::MAX as usize {
         return Err(Error::Value("a text has more ids, or larger ones, than a list of int32 can hold".into()).into());
     }
     call.counts().count_encoded(offsets.len() - 1, count);
-    let ids = outputs::array::<i32>(py, &[count], |mut rest| {
-        for block in &blocks {
-            let own = rest.split_off_mut(..block.ids.len()).expect("the blocks add up to the count");
-            own.iter_mut().zip(&block.ids).for_each(|(value, &id)| _ = value.write(id as i32));
-        }
-    })?;
-    let ends = outputs::array::<i32>(py, &[offsets.len()], |values| {
-        let starts = blocks.iter().scan(0, |next, block| Some(std::mem::replace(next, *next + block.ids.len())));
-        let ends = blocks.iter().zip(starts).flat_map(|(block, start)| block.ends.iter().map(move |end| start + end));
-        values.iter_mut().zip([0].into_iter().chain(ends)).for_each(|(value, end)| _ = value.write(end as i32));
-    })?;
-    Ok(Some((ids, ends)))
+    Ok(Some(chunks.into_iter().map(|chunk| (Numbers(chunk.offsets), Numbers(chunk.ids))).collect()))
 }

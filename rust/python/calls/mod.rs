@@ -17,7 +17,7 @@ use super::counts::Counts;
 use super::dispatch::handle::Handle;
 use super::dispatch::state::{Scope, State};
 use super::engine::Engine;
-pub use column::encode_column;
+pub use column::{Numbers, encode_column};
 
 pub type Served<'py> = PyResult<Option<Object<'py>>>;
 

@@ -15,8 +15,7 @@ from tokpool._state import is_pooled
 IDS = pa.list_(pa.int32())
 SCHEMA = pa.schema({"input_ids": IDS})
 _TEXT_OPTIONS = ("add_special_tokens", "truncation", "max_length", "split_special_tokens")
-# A column is encoded in pieces of about this size, each of which becomes a chunk. So no offset overflows, and Ctrl-C
-# is heard in between.
+# A column is encoded in pieces of about this size. So no offset overflows, and Ctrl-C is heard in between.
 _PIECE_BYTES = 16 << 20
 _PIECE_ROWS = 1 << 20
 
@@ -26,7 +25,7 @@ def encode(tokenizer: Any, column: Any, options: dict[str, Any], name: Namer) ->
         raise TypeError(f"a column of texts takes no {unknown[0]!r}; its options are {', '.join(_TEXT_OPTIONS)}")
     encoded, start = [], 0
     for piece in _text_pieces(getattr(column, "chunks", [column])):
-        encoded.append(_encode_texts(tokenizer, piece, options, functools.partial(_from, start, name)))
+        encoded += _encode_texts(tokenizer, piece, options, functools.partial(_from, start, name))
         start += len(piece)
     return pa.table({"input_ids": pa.chunked_array(encoded, IDS)})
 
@@ -65,20 +64,26 @@ def _offsets(texts: Any) -> Any:
     return np.require(offsets, requirements=["ALIGNED"])
 
 
-def _encode_texts(tokenizer: Any, texts: Any, options: dict[str, Any], name: Namer) -> Any:
+def _in_place(numbers: _native.Numbers) -> Any:
+    buffer = pa.foreign_buffer(numbers.address, 4 * len(numbers), numbers)
+    return pa.Array.from_buffers(pa.int32(), len(numbers), [None, buffer])
+
+
+def _encode_texts(tokenizer: Any, texts: Any, options: dict[str, Any], name: Namer) -> list[Any]:
+    """Chunks of ids."""
     if texts.null_count == len(texts):
-        return pa.nulls(len(texts), IDS)
+        return [pa.nulls(len(texts), IDS)]
     if texts.null_count:
         rows = np.flatnonzero(texts.is_valid().to_numpy(zero_copy_only=False))
         encoded = _encode_texts(tokenizer, texts.drop_null(), options, lambda row: name(rows[row]))
-        return with_nulls(encoded, rows, len(texts))
+        return [with_nulls(pa.concat_arrays(encoded), rows, len(texts))]
     data = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
-    if is_pooled(tokenizer) and (buffers := _native.encode_column(tokenizer, data, _offsets(texts), options, name)):
-        return pa.ListArray.from_arrays(buffers[1], buffers[0])
+    if is_pooled(tokenizer) and (chunks := _native.encode_column(tokenizer, data, _offsets(texts), options, name)):
+        return [pa.ListArray.from_arrays(_in_place(offsets), _in_place(ids)) for offsets, ids in chunks]
     strings = []
     for row, text in enumerate(texts.view(pa.large_binary()).to_pylist()):
         try:
             strings.append(text.decode())
         except UnicodeDecodeError as error:
             raise ValueError(f"{name(row)}: byte {error.start} is not valid UTF-8") from None
-    return pa.array(tokenizer(strings, **options)["input_ids"], IDS)
+    return [pa.array(tokenizer(strings, **options)["input_ids"], IDS)]

@@ -1,0 +1,59 @@
+//! A word's key: its bytes, padded with 0xFF. No UTF-8 has that byte, so a key needs no length.
+
+use crate::fast::span::Span;
+
+pub use super::entry::Key;
+
+/// The longest word that a key of two numbers holds.
+pub const SHORT_BYTES: usize = 16;
+
+/// By the number of bytes that are kept. A longer word keeps none, and so gets the key of the empty word.
+static PADDING: [u128; SHORT_BYTES + 2] = {
+    let (mut padding, mut len) = ([u128::MAX; SHORT_BYTES + 2], 0);
+    while len <= SHORT_BYTES {
+        padding[len] = u128::MAX.unbounded_shl(8 * len as u32);
+        len += 1;
+    }
+    padding
+};
+
+/// The 16 bytes from `start`, with zeros past the end of the text.
+#[inline(always)]
+fn window(text: &[u8], start: usize) -> u128 {
+    #[cold]
+    fn near_end(text: &[u8], start: usize) -> u128 {
+        match text.last_chunk() {
+            Some(bytes) => u128::from_le_bytes(*bytes).unbounded_shr(8 * (start + 16 - text.len()) as u32),
+            None => text.iter().skip(start).rev().fold(0, |bits, &byte| bits << 8 | u128::from(byte)),
+        }
+    }
+    match text.get(start..start + 16) {
+        Some(bytes) => u128::from_le_bytes(bytes.try_into().expect("16 bytes")),
+        None => near_end(text, start),
+    }
+}
+
+#[inline(always)]
+pub fn short(text: &str, word: Span) -> Key<2> {
+    let bits = window(text.as_bytes(), word.start as usize) | PADDING[word.len().min(SHORT_BYTES + 1)];
+    [bits as u64, (bits >> 64) as u64]
+}
+
+#[inline(always)]
+pub fn long(text: &str, word: Span) -> Option<Key<6>> {
+    let part = |skipped: usize| {
+        let kept = word.len().saturating_sub(skipped).min(SHORT_BYTES);
+        window(text.as_bytes(), word.start as usize + skipped) | PADDING[kept]
+    };
+    (word.len() <= 3 * SHORT_BYTES).then(|| bytemuck::cast([part(0), part(SHORT_BYTES), part(2 * SHORT_BYTES)]))
+}
+
+/// The element of `table` that a key belongs in.
+#[inline(always)]
+pub fn home<'a, T, const K: usize>(table: &'a [T], key: &Key<K>) -> &'a T {
+    let hash = key.as_chunks::<2>().0.iter().fold(0x243f_6a88_85a3_08d3, |hash, [low, high]| {
+        let product = u128::from(low ^ hash) * u128::from(high ^ 0x9e37_79b9_7f4a_7c15);
+        (product >> 64) as u64 ^ product as u64
+    });
+    &table[((u64::from(hash as u32) * table.len() as u64) >> 32) as usize]
+}
