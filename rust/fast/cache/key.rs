@@ -4,10 +4,11 @@ use crate::fast::span::Span;
 
 pub use super::entry::Key;
 
-/// The longest word that a key of two numbers holds.
+/// The longest words that the two sizes of key hold. A longer one gets the key of the empty word, which is never stored.
 pub const SHORT_BYTES: usize = 16;
+pub const LONG_BYTES: usize = 3 * SHORT_BYTES;
 
-/// By the number of bytes that are kept. A longer word keeps none, and so gets the key of the empty word.
+/// By a word's length.
 static PADDING: [u128; SHORT_BYTES + 2] = {
     let (mut padding, mut len) = ([u128::MAX; SHORT_BYTES + 2], 0);
     while len <= SHORT_BYTES {
@@ -40,20 +41,26 @@ pub fn short(text: &str, word: Span) -> Key<2> {
 }
 
 #[inline(always)]
-pub fn long(text: &str, word: Span) -> Option<Key<6>> {
+pub fn long(text: &str, word: Span) -> Key<6> {
+    let len = if word.len() <= LONG_BYTES { word.len() } else { 0 };
     let part = |skipped: usize| {
-        let kept = word.len().saturating_sub(skipped).min(SHORT_BYTES);
+        let kept = len.saturating_sub(skipped).min(SHORT_BYTES);
         window(text.as_bytes(), word.start as usize + skipped) | PADDING[kept]
     };
-    (word.len() <= 3 * SHORT_BYTES).then(|| bytemuck::cast([part(0), part(SHORT_BYTES), part(2 * SHORT_BYTES)]))
+    bytemuck::cast([part(0), part(SHORT_BYTES), part(2 * SHORT_BYTES)])
 }
 
-/// The element of `table` that a key belongs in.
+/// Which of so many places a key belongs in.
 #[inline(always)]
-pub fn home<'a, T, const K: usize>(table: &'a [T], key: &Key<K>) -> &'a T {
+pub fn place<const K: usize>(key: &Key<K>, places: usize) -> usize {
     let hash = key.as_chunks::<2>().0.iter().fold(0x243f_6a88_85a3_08d3, |hash, [low, high]| {
         let product = u128::from(low ^ hash) * u128::from(high ^ 0x9e37_79b9_7f4a_7c15);
         (product >> 64) as u64 ^ product as u64
     });
-    &table[((u64::from(hash as u32) * table.len() as u64) >> 32) as usize]
+    ((u64::from(hash as u32) * places as u64) >> 32) as usize
+}
+
+#[inline(always)]
+pub fn home<'a, T, const K: usize>(table: &'a [T], key: &Key<K>) -> &'a T {
+    &table[place(key, table.len())]
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::Zeroable;
 
 use super::entry::Entry;
-use super::key::{self, Key, SHORT_BYTES, home};
+use super::key::{self, Key, LONG_BYTES, SHORT_BYTES, home};
 use crate::fast::model::Computed;
 use crate::fast::span::Span;
 use crate::memory::{self, HugeSlice, prefetch};
@@ -29,14 +29,15 @@ type ShortEntry = Entry<2, 2>;
 /// A word of up to 48 bytes and 19 ids, in two cache lines.
 type LongEntry = Entry<6, 10>;
 
-/// One cache line.
+/// The two slots that a word may be in. Those of a short word are one cache line.
 #[derive(Zeroable)]
+#[zeroable(bound = "")]
 #[repr(C, align(64))]
-struct Bucket([ShortEntry; 2]);
+struct Bucket<const K: usize, const V: usize>([Entry<K, V>; 2]);
 
 pub struct WordCache {
-    short: HugeSlice<Bucket>,
-    long: HugeSlice<LongEntry>,
+    short: HugeSlice<Bucket<2, 2>>,
+    long: HugeSlice<Bucket<6, 10>>,
 }
 
 /// Short words that are one token, in order of id.
@@ -69,17 +70,20 @@ pub struct CacheScratch {
     gaps: Vec<Gap>,
     missed: Vec<Span>,
     pub computed: Computed,
+    /// Keys with their buckets' indices, which are being fetched.
+    short_probes: Vec<(Key<2>, usize)>,
+    long_probes: Vec<(Key<6>, usize)>,
 }
 
-impl Bucket {
+impl<const K: usize, const V: usize> Bucket<K, V> {
     /// Two words that begin alike hide each other, which is rare and only costs a miss.
     #[inline(always)]
-    fn slot_of(&self, key: &Key<2>) -> &ShortEntry {
-        &self.0[usize::from(self.0[0].key[0].load(Relaxed) != key[0])]
+    fn slot_of(&self, key: &Key<K>) -> &Entry<K, V> {
+        &self.0[usize::from(self.0[1].key[0].load(Relaxed) == key[0])]
     }
 
     /// The two slots take turns, so the older word goes.
-    fn write(&self, key: &Key<2>, ids: &[u32]) {
+    fn write(&self, key: &Key<K>, ids: &[u32]) {
         let [first, second] = self.0.each_ref().map(Entry::version);
         self.0[((first ^ second) & 1) as usize].write(key, ids);
     }
@@ -87,10 +91,10 @@ impl Bucket {
 
 impl WordCache {
     pub fn new(bytes: usize) -> Self {
-        let half = (bytes / 2).clamp(size_of::<LongEntry>(), 1 << 32);
+        let half = (bytes / 2).clamp(size_of::<[LongEntry; 2]>(), 1 << 32);
         Self {
-            short: HugeSlice::zeroed(half / size_of::<Bucket>()),
-            long: HugeSlice::zeroed(half / size_of::<LongEntry>()),
+            short: HugeSlice::zeroed(half / size_of::<[ShortEntry; 2]>()),
+            long: HugeSlice::zeroed(half / size_of::<[LongEntry; 2]>()),
         }
     }
 
@@ -118,7 +122,7 @@ impl WordCache {
     pub fn writes(&self) -> usize {
         const SAMPLE: usize = 64;
         let short = self.short.iter().take(SAMPLE).flat_map(|bucket| &bucket.0).map(Entry::version);
-        let long = self.long.iter().take(SAMPLE).map(Entry::version);
+        let long = self.long.iter().take(SAMPLE).flat_map(|bucket| &bucket.0).map(Entry::version);
         (short.sum::<u64>() as usize * self.short.len() + long.sum::<u64>() as usize * self.long.len()) / SAMPLE
     }
 
@@ -166,23 +170,22 @@ impl WordCache {
         &self,
         text: &str,
         words: &[Span],
-        CacheScratch { found, gaps, .. }: &mut CacheScratch,
+        CacheScratch { found, gaps, short_probes, .. }: &mut CacheScratch,
         mut count: impl FnMut(usize, usize),
     ) -> usize {
         make_room(found, ShortEntry::MOST_IDS * words.len());
         gaps.clear();
         let (table, found, mut end) = (&*self.short, &mut found[..], 0);
-        let mut probes = [const { std::mem::MaybeUninit::uninit() }; BATCH];
+        short_probes.resize(BATCH, Default::default());
         for (words, first) in words.chunks(BATCH).zip((0..).step_by(BATCH)) {
+            let probes = &mut short_probes[..words.len()];
             for (probe, &word) in probes.iter_mut().zip(words) {
                 let key = key::short(text, word);
-                let bucket = home(table, &key);
-                prefetch(bucket);
-                probe.write((key, bucket));
+                *probe = (key, key::place(&key, table.len()));
+                prefetch(table.as_ptr().wrapping_add(probe.1));
             }
-            for (probe, word) in probes[..words.len()].iter().zip(first..) {
-                let (key, bucket) = unsafe { probe.assume_init_ref() };
-                match bucket.slot_of(key).read(key, &mut found[end..end + 4]) {
+            for ((key, place), word) in probes.iter().zip(first..) {
+                match table[*place].slot_of(key).read(key, &mut found[end..end + 4]) {
                     Some(ids) => {
                         count(word, ids);
                         end += ids;
@@ -197,18 +200,21 @@ impl WordCache {
     /// Fills `found_long` and `missed`, and returns where the ids end.
     #[inline(never)]
     fn read_long(&self, text: &str, words: &[Span], scratch: &mut CacheScratch) -> usize {
-        let CacheScratch { found_long, gaps, missed, .. } = scratch;
+        let CacheScratch { found_long, gaps, missed, long_probes, .. } = scratch;
         make_room(found_long, LongEntry::MOST_IDS * gaps.len());
         missed.clear();
         let mut end = 0;
         for gaps in gaps.chunks_mut(BATCH / 2) {
-            for (slot, _) in gaps.iter().filter_map(|gap| self.long_slot(text, words[gap.word])) {
-                prefetch(slot);
-                prefetch(&slot.value[9]);
-            }
-            for gap in gaps {
-                let slot = self.long_slot(text, words[gap.word]);
-                match slot.and_then(|(slot, key)| slot.read(&key, &mut found_long[end..])) {
+            long_probes.clear();
+            long_probes.extend(gaps.iter().map(|gap| {
+                let key = key::long(text, words[gap.word]);
+                let place = key::place(&key, self.long.len());
+                let [first, second] = &self.long[place].0;
+                [&first.key[0], &first.value[9], &second.key[0]].into_iter().for_each(|line| prefetch(line));
+                (key, place)
+            }));
+            for (gap, (key, place)) in gaps.iter_mut().zip(&*long_probes) {
+                match self.long[*place].slot_of(key).read(key, &mut found_long[end..]) {
                     Some(ids) => (gap.long, end) = (ids, end + ids),
                     None => missed.push(words[gap.word]),
                 }
@@ -217,19 +223,15 @@ impl WordCache {
         end
     }
 
-    #[inline(always)]
-    fn long_slot(&self, text: &str, word: Span) -> Option<(&LongEntry, Key<6>)> {
-        key::long(text, word).map(|key| (home(&self.long, &key), key))
-    }
-
     #[inline(never)]
     fn store(&self, text: &str, words: &[Span], computed: &Computed) {
         for (&word, (ids, _)) in words.iter().zip(computed.iter()).filter(|(_, (_, cacheable))| *cacheable) {
             if word.len() <= SHORT_BYTES && ids.len() <= ShortEntry::MOST_IDS {
                 let key = key::short(text, word);
                 home(&self.short, &key).write(&key, ids);
-            } else if let Some((slot, key)) = self.long_slot(text, word) {
-                slot.write(&key, ids);
+            } else if word.len() <= LONG_BYTES {
+                let key = key::long(text, word);
+                home(&self.long, &key).write(&key, ids);
             }
         }
     }

@@ -30,7 +30,37 @@ pub struct Bpe {
     ignore_merges: bool,
     /// Tokens that `ignore_merges` gives for a whole word but merging does not reach. They are kept
     /// out of the cache, which also serves parts of words.
-    unreached: HashMap<String, u32>,
+    unreached: Unreached,
+}
+
+#[derive(Default)]
+struct Unreached {
+    ids: HashMap<String, u32>,
+    /// A bit for each first, middle and last byte that one has. It spares nearly all words the hashing.
+    filter: Vec<u64>,
+}
+
+impl Unreached {
+    const FILTER_BITS: u32 = 14;
+
+    fn bit(word: &[u8]) -> usize {
+        let sample = u32::from_le_bytes([word.len() as u8, word[0], word[word.len() / 2], word[word.len() - 1]]);
+        (sample.wrapping_mul(0x9e37_79b9) >> (32 - Self::FILTER_BITS)) as usize
+    }
+
+    fn insert(&mut self, word: &str, id: u32) {
+        self.filter.resize(1 << Self::FILTER_BITS >> 6, 0);
+        let bit = Self::bit(word.as_bytes());
+        self.filter[bit / 64] |= 1 << (bit % 64);
+        self.ids.insert(word.into(), id);
+    }
+
+    #[inline(always)]
+    fn get(&self, word: &str) -> Option<u32> {
+        let bit = Self::bit(word.as_bytes());
+        self.filter.get(bit / 64).filter(|&bits| bits >> (bit % 64) & 1 != 0)?;
+        self.ids.get(word).copied()
+    }
 }
 
 #[derive(Default)]
@@ -71,7 +101,7 @@ impl Bpe {
             return None;
         }
         let merges = Pairs::new(ranks.min(limit), ranks);
-        let (joins, ignore_merges, unreached) = (Joins::new(), vocabulary.flag("ignore_merges"), HashMap::default());
+        let (joins, ignore_merges, unreached) = (Joins::new(), vocabulary.flag("ignore_merges"), Unreached::default());
         let mut bpe = Self { symbols, complete, merges, byte_start: None, joins, ignore_merges, unreached };
         let (reached, mut seeds) = (bpe.learn(vocabulary, &spellings), Seeds::default());
         if let (Symbols::Bytes { ids }, true) = (&bpe.symbols, complete) {
@@ -80,8 +110,8 @@ impl Bpe {
         for (bytes, id) in spellings.iter() {
             if reached[id as usize] {
                 seeds.push(bytes, id);
-            } else if ignore_merges && let Ok(word) = str::from_utf8(bytes) {
-                bpe.unreached.insert(word.into(), id);
+            } else if ignore_merges && !bytes.is_empty() && let Ok(word) = str::from_utf8(bytes) {
+                bpe.unreached.insert(word, id);
             }
         }
         Some((bpe, seeds))
@@ -128,7 +158,7 @@ impl Bpe {
 
     pub fn parts(&self, before: char, after: char) -> bool {
         // With `unreached`, a part could pass for a whole word.
-        self.unreached.is_empty()
+        self.unreached.ids.is_empty()
             && self.has_symbols(&String::from_iter([before, after]))
             && !self.joins.may_cross(before, after)
     }
@@ -145,7 +175,7 @@ impl Bpe {
         let merge = |spans: &[Span], lanes: &mut Lanes, out: &mut Computed| {
             self.merge(spans.iter().map(|span| &text.as_bytes()[span.range()]), lanes, out);
             for (span, (_, cacheable)) in spans.iter().zip(&mut out.ends) {
-                *cacheable = !self.unreached.contains_key(&text[span.range()]);
+                *cacheable = self.unreached.get(&text[span.range()]).is_none();
             }
         };
         let cuttable = |word: &str| (word.len() > WHOLE_ASCII || !word.is_ascii()) && self.has_symbols(word);
@@ -153,7 +183,7 @@ impl Bpe {
         part_ends.clear();
         for span in words {
             match &text[span.range()] {
-                word if self.unreached.contains_key(word) => {}
+                word if self.unreached.get(word).is_some() => {}
                 word if cuttable(word) => self.cut(word, span.start as usize, parts),
                 _ => parts.push(*span),
             }
@@ -176,7 +206,7 @@ impl Bpe {
             let own;
             (own, ids) = ids.split_at(counts[first_part..end].iter().sum());
             out.ids.extend_from_slice(own);
-            out.ids.extend((first_part == end).then(|| self.unreached[&text[span.range()]]));
+            out.ids.extend((first_part == end).then(|| self.unreached.ids[&text[span.range()]]));
             // A word of one part has just been cached as that part.
             out.end_word(end - first_part > 1);
             first_part = end;
