@@ -96,7 +96,6 @@ impl Words {
         out: &mut Vec<u32>,
         count: impl FnMut(usize, usize),
     ) {
-        memory::reserve(out, spans.len() + spans.len() / 2 + 8);
         let cache = self.cache();
         let compute = |missed: &[Span], computed: &mut Computed| {
             memory::claim(missed.iter().map(|word| word.range().len()).sum(), BYTES_PER_BYTE);

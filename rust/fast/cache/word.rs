@@ -182,8 +182,9 @@ impl WordCache {
             for (probe, &word) in probes.iter_mut().zip(words) {
                 let key = key::short(text, word);
                 *probe = (key, key::place(&key, table.len()));
-                prefetch(table.as_ptr().wrapping_add(probe.1));
             }
+            // In a loop of their own, more of these are under way at once.
+            probes.iter().for_each(|&(_, place)| prefetch(table.as_ptr().wrapping_add(place)));
             for ((key, place), word) in probes.iter().zip(first..) {
                 match table[*place].slot_of(key).read(key, &mut found[end..end + 4]) {
                     Some(ids) => {
