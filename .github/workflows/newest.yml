@@ -24,6 +24,6 @@ jobs:
         uses: actions/upload-artifact@v6
         with:
           name: record
-          path: python/tokpool/_known/record.json
+          path: python/tokpool/_fingerprints/record.json
       - if: always()
         run: python -m pytest

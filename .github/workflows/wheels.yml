@@ -29,7 +29,8 @@ jobs:
       - uses: PyO3/maturin-action@v1
         with:
           manylinux: "2_28"
-          args: --release --locked --out dist --interpreter ${{ runner.os == 'Windows' && 'python' || format('python{0}', matrix.python) }}
+          rustup-components: llvm-tools
+          args: --release --pgo --locked --out dist --interpreter ${{ runner.os == 'Windows' && 'python' || format('python{0}', matrix.python) }}
       - if: matrix.python == '3.14t'
         run: python -m pip install "safetensors>=0.9.0rc1"
       - run: python -m pip install "$(echo dist/*.whl)[test]"
