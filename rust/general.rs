@@ -9,7 +9,7 @@ use tokenizers::{AddedToken, AddedVocabulary, Decoder, Encoding, Model, ModelWra
 use tokenizers::{OffsetReferential, OffsetType, PreTokenizer, PreTokenizerWrapper};
 
 use crate::error::{Result, contain};
-use crate::lexicon::Lexicon;
+use crate::lexicon::{Lexicon, distinct};
 use crate::memory;
 use crate::tokens::Aligned;
 use crate::vocabulary::Vocabulary;
@@ -38,7 +38,7 @@ impl General {
         // The crate takes a token's id from the model if it is there, so a placeholder dictates them.
         let ids = lexicon.added.iter().map(|added| (added.token.content.clone(), added.id));
         let placeholder = WordLevel::builder().vocab(ids.collect()).build()?;
-        let tokens = lexicon.matchable(false).chain(lexicon.matchable(true)).map(|added| added.token.clone());
+        let tokens = [false, true].into_iter().flat_map(|normalized| distinct(lexicon.matchable(normalized))).map(|added| added.token.clone());
         let mut matching = AddedVocabulary::new();
         matching.add_tokens(tokens, &placeholder, normalizer.as_ref())?;
         let mut splitting = matching.clone();

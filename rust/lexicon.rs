@@ -43,12 +43,9 @@ impl Lexicon {
         Self { vocabulary: self.vocabulary.clone(), added, by_content }
     }
 
-    /// The added tokens that can match, before or after normalizing. The crate panics on an empty
-    /// pattern, and picks among equal ones by hash order.
+    /// The added tokens that can match, before or after normalizing. The crate panics on an empty pattern.
     pub fn matchable(&self, normalized: bool) -> impl Iterator<Item = &Arc<Added>> {
-        let mut seen = HashSet::with_capacity_and_hasher(self.added.len(), Default::default());
-        let tokens = self.added.iter().filter(move |added| added.token.normalized == normalized);
-        tokens.filter(move |added| !added.pattern.is_empty() && seen.insert(added.pattern.as_str()))
+        self.added.iter().filter(move |added| added.token.normalized == normalized && !added.pattern.is_empty())
     }
 
     #[inline]
@@ -85,4 +82,10 @@ impl Lexicon {
     pub fn is_special(&self, shown: &str) -> bool {
         self.by_content.get(shown).and_then(|&id| self.added_by_id(id)).is_some_and(|added| added.token.special)
     }
+}
+
+/// The first token of each pattern. The crate picks among equal ones by hash order.
+pub fn distinct<'a>(tokens: impl Iterator<Item = &'a Arc<Added>>) -> impl Iterator<Item = &'a Arc<Added>> {
+    let mut seen = HashSet::default();
+    tokens.filter(move |added| seen.insert(added.pattern.as_str()))
 }

@@ -1,7 +1,8 @@
 //! One immutable state of a tokenizer. A change makes a new pipeline that shares the other parts.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use foldhash::HashMap;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -107,11 +108,11 @@ impl Pipeline {
         };
         let template = match same(|parts| &parts.post_processor) {
             Some(old) => old.template.clone(),
-            None => Arc::new(Template::new(parse(&parts.post_processor)?)),
+            None => template_of(&parts.post_processor)?,
         };
         let decoding = match same(|parts| &parts.decoder) {
             Some(old) if Arc::ptr_eq(&old.lexicon, &lexicon) => old.decoding.clone(),
-            Some(old) => Arc::new(old.decoding.with_tokens(lexicon.clone())?),
+            Some(old) => Arc::new(old.decoding.with_tokens(lexicon.clone())),
             None => Arc::new(Decoding::new(parse(&parts.decoder)?, lexicon.clone())?),
         };
         Ok(Self { parts, lexicon, template, decoding, fast, general, normalizer, alphabet, words })
@@ -144,6 +145,22 @@ fn extended(lexicon: &Arc<Lexicon>, additions: Additions, normalizer: &Normalize
         Additions::More(more) if more.is_empty() => lexicon.clone(),
         Additions::More(more) => Arc::new(lexicon.with(more.into_iter().map(patterned))),
     }
+}
+
+/// Some programs set a processor for each text's language, so those that were seen are kept.
+fn template_of(json: &Arc<[u8]>) -> Result<Arc<Template>> {
+    const MOST: usize = 256;
+    const MOST_BYTES: usize = 4096;
+    type Templates = HashMap<Arc<[u8]>, Arc<Template>>;
+    static KEPT: Mutex<Option<Templates>> = Mutex::new(None);
+    let new = || Ok(Arc::new(Template::new(parse(json)?)));
+    let Some(mut kept) = KEPT.try_lock().ok().filter(|_| json.len() <= MOST_BYTES) else { return new() };
+    kept.take_if(|kept| kept.len() > MOST);
+    let kept = kept.get_or_insert_default();
+    if !kept.contains_key(json) {
+        kept.insert(json.clone(), new()?);
+    }
+    Ok(kept[json].clone())
 }
 
 fn general_path(lexicon: &Arc<Lexicon>, parts: &Parts, old: Option<&Pipeline>) -> Result<General> {

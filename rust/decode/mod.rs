@@ -8,6 +8,7 @@ mod table;
 
 use std::sync::Arc;
 
+use once_cell::race::OnceBox;
 use tokenizers::{Decoder, DecoderWrapper};
 
 use crate::bytes::{lossy, unspell};
@@ -23,7 +24,9 @@ use table::Table;
 pub struct Decoding {
     lexicon: Arc<Lexicon>,
     decoder: Arc<Option<DecoderWrapper>>,
-    table: Option<Arc<Table>>,
+    /// Made on first use from one with other added tokens, since those often come one at a time.
+    table: OnceBox<Option<Arc<Table>>>,
+    earlier_table: Option<Arc<Table>>,
 }
 
 /// A vocabulary with ids beyond this is too sparse for a table.
@@ -35,21 +38,29 @@ impl Decoding {
             Some(rules) if lexicon.vocabulary.id_limit() <= MAX_TABLE_IDS => Some(Table::new(rules, lexicon.clone())?),
             _ => None,
         };
-        Ok(Self { lexicon, decoder: Arc::new(decoder), table: table.map(Arc::new) })
+        let earlier_table = table.map(Arc::new);
+        Ok(Self { lexicon, decoder: Arc::new(decoder), table: OnceBox::with_value(earlier_table.clone().into()), earlier_table })
     }
 
     /// The same decoder with other added tokens.
-    pub fn with_tokens(&self, lexicon: Arc<Lexicon>) -> Result<Self> {
-        let table = self.table.as_ref().map(|table| table.with_tokens(lexicon.clone())).transpose()?;
-        Ok(Self { lexicon, decoder: self.decoder.clone(), table: table.map(Arc::new) })
+    pub fn with_tokens(&self, lexicon: Arc<Lexicon>) -> Self {
+        let earlier_table = self.table.get().unwrap_or(&self.earlier_table).clone();
+        Self { lexicon, decoder: self.decoder.clone(), earlier_table, table: OnceBox::new() }
+    }
+
+    /// A token that the table cannot take is left to the crate, which names the fault.
+    #[inline]
+    fn table(&self) -> Option<&Arc<Table>> {
+        let build = || contain(|| self.earlier_table.as_ref().map(|table| table.with_tokens(self.lexicon.clone())).transpose());
+        self.table.get_or_init(|| Box::new(build().ok().flatten().map(Arc::new))).as_ref()
     }
 
     pub fn has_table(&self) -> bool {
-        self.table.is_some()
+        self.table().is_some()
     }
 
     pub fn decode(&self, ids: &[u32], skip_special_tokens: bool) -> Result<String> {
-        match &self.table {
+        match self.table() {
             Some(table) => table.decode(ids, skip_special_tokens),
             None => self.decode_by_crate(ids, skip_special_tokens),
         }
@@ -65,7 +76,7 @@ impl Decoding {
 
     /// The same as `join`, but quick for a byte-level decoder, or if these are all tokens.
     pub fn join_known(&self, tokens: &[&str]) -> Result<String> {
-        if self.table.as_ref().is_some_and(|table| table.rules.only_unspells()) {
+        if self.table().is_some_and(|table| table.rules.only_unspells()) {
             let mut bytes = Vec::new();
             memory::reserve(&mut bytes, tokens.iter().map(|token| token.len()).sum());
             for token in tokens {
@@ -84,7 +95,7 @@ impl Decoding {
 
     /// Gives `read` what a token adds to the middle of a text, unless there is no table.
     pub fn with_bytes<R>(&self, id: u32, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        Some(match self.table.as_ref()?.get(id, false) {
+        Some(match self.table()?.get(id, false) {
             Some(table::Stored::Short(cell, len)) => read(&cell[..len]),
             Some(table::Stored::Long(bytes)) => read(bytes),
             Some(table::Stored::Fallback(byte)) => read(&[byte]),
@@ -101,13 +112,13 @@ impl Decoding {
 
     /// `None` if the decoder lets later tokens change earlier text.
     pub fn stream(&self, skip_special_tokens: bool) -> Option<Stream> {
-        Some(Stream::new(self.table.clone()?, skip_special_tokens))
+        Some(Stream::new(self.table()?.clone(), skip_special_tokens))
     }
 
     /// The text of a short ASCII token in the middle of a stream.
     #[inline]
     pub fn ascii_text(&self, id: u32, skip_special_tokens: bool) -> Option<&[u8]> {
-        match self.table.as_ref()?.get(id, skip_special_tokens)? {
+        match self.table()?.get(id, skip_special_tokens)? {
             table::Stored::Short(cell, len) if cell.is_ascii() => Some(&cell[..len]),
             _ => None,
         }

@@ -17,7 +17,7 @@ impl<'a> Spelled<'a> {
     }
 
     pub fn push_ids(&mut self, decoding: &Decoding, ids: &[u32]) -> Option<()> {
-        let table = decoding.table.as_ref()?;
+        let table = decoding.table()?;
         for (index, &id) in ids.iter().enumerate() {
             table.prefetch(ids.get(index + 32).copied().unwrap_or(0));
             // A comparison of a fixed size has no branch to mispredict.

@@ -11,7 +11,7 @@ use regex_syntax::is_word_character;
 
 use super::Verdict;
 use crate::error::{Error, Result};
-use crate::lexicon::Added;
+use crate::lexicon::{Added, distinct};
 
 const MOST_STARTS: usize = 3;
 
@@ -24,6 +24,8 @@ pub struct Matcher {
 }
 
 struct TokenSet {
+    given: Vec<Arc<Added>>,
+    /// The first of those for each pattern.
     tokens: Vec<Arc<Added>>,
     automaton: AhoCorasick,
     /// The characters that patterns start with, if they are few. The automaton's own prefilter goes
@@ -44,10 +46,11 @@ struct Search {
 }
 
 impl TokenSet {
-    fn new(tokens: &[&Arc<Added>]) -> Verdict<Option<Self>> {
-        if tokens.is_empty() {
+    fn new(given: &[&Arc<Added>]) -> Verdict<Option<Self>> {
+        if given.is_empty() {
             return Ok(None);
         }
+        let tokens = Vec::from_iter(distinct(given.iter().copied()).cloned());
         let (mut patterns, mut edges) = (Vec::new(), HashSet::default());
         for Added { token, pattern, .. } in tokens.iter().map(|added| added.as_ref()) {
             patterns.push(pattern);
@@ -63,7 +66,7 @@ impl TokenSet {
         let mut builder = AhoCorasick::builder();
         builder.match_kind(MatchKind::LeftmostLongest).start_kind(kind).kind(Some(AhoCorasickKind::ContiguousNFA));
         let automaton = builder.prefilter(!few).build(&patterns).map_err(|error| error.to_string())?;
-        Ok(Some(Self { tokens: tokens.iter().copied().cloned().collect(), automaton, starts, edges }))
+        Ok(Some(Self { given: given.iter().copied().cloned().collect(), tokens, automaton, starts, edges }))
     }
 
     /// The leftmost, longest match from `at` on. `at` never goes back within one search.
@@ -100,12 +103,12 @@ impl Matcher {
     pub fn with<'a>(&self, tokens: impl Iterator<Item = &'a Arc<Added>>) -> Verdict<Self> {
         let tokens = Vec::from_iter(tokens);
         let kept = self.earlier.as_ref().filter(|set| {
-            let count = set.tokens.len();
+            let count = set.given.len();
             (count..=count + count / 16).contains(&tokens.len())
-                && set.tokens.iter().zip(&tokens).all(|(old, new)| Arc::ptr_eq(old, new))
+                && set.given.iter().zip(&tokens).all(|(old, new)| Arc::ptr_eq(old, new))
         });
         Ok(match kept {
-            Some(set) => Self { earlier: Some(set.clone()), later: TokenSet::new(&tokens[set.tokens.len()..])? },
+            Some(set) => Self { earlier: Some(set.clone()), later: TokenSet::new(&tokens[set.given.len()..])? },
             None => Self { earlier: TokenSet::new(&tokens)?.map(Arc::new), later: None },
         })
     }

@@ -18,7 +18,7 @@ from tokpool._shim import derived
 from tokpool._shim.chat import choosing_template
 from tokpool._shim.classes import OnInstances
 from tokpool._state.attributes import attributes_of
-from tokpool._state.plan import ASSIGNMENTS, WRITES, is_users
+from tokpool._state.plan import ASSIGNMENTS, is_users, writes_of
 from tokpool._stored import CLASSES
 
 _TABLE = (
@@ -31,7 +31,6 @@ _TABLE = (
     (Route.CALL, "_convert_token_to_id_with_added_voc _convert_id_to_token"),
     (Route.CALL, "vocab vocab_size all_special_tokens all_special_ids special_tokens_map"),
     (Route.CALL, "added_tokens_decoder _added_tokens_decoder added_tokens_encoder _added_tokens_encoder"),
-    (Route.WRITE, " ".join(WRITES)),
     (Route.ASSIGNMENT, " ".join(ASSIGNMENTS)),
 )
 _ROUTES = {name: route for route, names in _TABLE for name in names.split()}
@@ -41,13 +40,14 @@ _LEFT_ALONE = ("__eq__", "__hash__", "__bool__", "__del__", "__getattribute__")
 
 def wrappers(original: type, taken: type) -> Iterator[tuple[str, Dispatcher, Any]]:
     """The attributes that a subclass of `original` needs, but for those that `taken` defines, and what serves each."""
+    routes = dict.fromkeys(writes_of(original), Route.WRITE) | _ROUTES
     for name in sorted(set(dir(original)) - {*vars(taken), *_LEFT_ALONE}):
         owner = next(base for base in original.__mro__ if name in vars(base))
         member = vars(owner)[name]
         is_property = isinstance(member, property)
-        if not ((name in _ROUTES or is_users(owner)) if is_property else _is_method(name, member)):
+        if not ((name in routes or is_users(owner)) if is_property else _is_method(member, name in routes)):
             continue
-        dispatcher = Dispatcher(name, _ROUTES.get(name, Route.METHOD), is_property, _AROUND.get(name))
+        dispatcher = Dispatcher(name, routes.get(name, Route.METHOD), is_property, _AROUND.get(name))
         if is_property:
             yield name, dispatcher, _property(dispatcher, member)
         elif _ROUTES.get(name) == Route.CHAT:
@@ -63,10 +63,10 @@ def calls_of(original: type) -> frozenset[str]:
     return frozenset(f"{base.__qualname__}.{name}" for base in original.__mro__ for name in calls)
 
 
-def _is_method(name: str, member: Any) -> bool:
+def _is_method(member: Any, has_route: bool) -> bool:
     # The body of a generator or a coroutine runs after its call has returned, and frameworks go by its kind.
     runs_later = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
-    if name in _ROUTES:
+    if has_route:
         return callable(member)
     return inspect.isfunction(member) and not any(test(member) for test in runs_later)
 

@@ -1,6 +1,7 @@
 """A tokenizer's attributes, as all threads see them."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,7 +17,7 @@ attributes_of: Callable[[Any], dict[str, Any]] = DICT.__get__
 def declare(cls: type, names: Iterable[str]) -> None:
     """Gives the generated class an `Attribute` for each name, but for those of its wrappers and of properties."""
     generated = next(base for base in cls.__mro__ if "_tokpool_dispatchers" in vars(base))
-    declared = vars(generated)
-    for name in [name for name in list(names) if name not in declared and not name.startswith("__")]:
-        if name != "_tokenizer" and not hasattr(inspect.getattr_static(cls, name, None), "__set__"):
+    for name in list(itertools.filterfalse(vars(generated).__contains__, list(names))):
+        is_left_alone = name == "_tokenizer" or name.startswith("__")
+        if not is_left_alone and not hasattr(inspect.getattr_static(cls, name, None), "__set__"):
             setattr(generated, name, Attribute(name))

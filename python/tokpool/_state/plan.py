@@ -1,5 +1,7 @@
 """Turns a tokenizer's backend and class into the plan that calls follow. `shared.py` says when that is done again."""
 
+import dis
+import inspect
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -9,10 +11,11 @@ from tokpool._fingerprints.graph import Graph, Name
 from tokpool._native import Attribute, Plan
 from tokpool._state.attributes import attributes_of, declare
 from tokpool._state.package import Tokenizer
+from tokpool._state.parts import PARTS
 from tokpool._state.shared import SharedBackend, warn_once
 from tokpool._state.snapshot import Snapshot
 
-WRITES = ("add_tokens", "add_special_tokens", "_add_tokens")
+_ADDITIONS = ("add_tokens", "add_special_tokens", "_add_tokens")
 ASSIGNMENTS = ("__setattr__", "__delattr__")
 _BACKEND_METHODS = [
     name for name, value in vars(Tokenizer).items() if callable(value) and not name.startswith(("_", "from_"))
@@ -37,10 +40,22 @@ def _written_by_users(graph: Graph, setters: set[str]) -> Iterator[str]:
     """The writes and the setters that may reach users' code. That may wait for other threads, so it gets no lock."""
     if own := {name for base in filter(is_users, graph.cls.__mro__) for name in vars(base)}:
         yield from (name for name in setters if not name.startswith("_") or name in own - {"__dict__"})
-        for write in (*WRITES, *ASSIGNMENTS):
+        for write in (*writes_of(graph.cls), *ASSIGNMENTS):
             reached = {name for name, found in walk(graph, [Name(None, write)], ()) if found.fingerprint != "data"}
             if any(Name(None, name) in reached for name in own):
                 yield write
+
+
+def writes_of(cls: type) -> set[str]:
+    """The methods that add tokens, and those in which transformers assigns a part of the backend."""
+    members = (member for base in cls.__mro__ if not is_users(base) for member in vars(base).copy().items())
+    functions = ((name, member) for name, member in members if inspect.isfunction(member) and name != "__init__")
+    return {*_ADDITIONS, *(name for name, function in functions if _assigns_part(function.__code__))}
+
+
+def _assigns_part(code: types.CodeType) -> bool:
+    steps = dis.get_instructions(code) if any(name in code.co_names for name in PARTS) else ()
+    return any(step.opname == "STORE_ATTR" and step.argval in PARTS for step in steps)
 
 
 def is_users(cls: type) -> bool:

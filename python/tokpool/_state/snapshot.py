@@ -199,6 +199,7 @@ def read_edits(backend: Tokenizer, old: Snapshot, additions: Mapping[int, Added]
         return old if options == old.options else old._replace(options=options)
 
     unfinished = old._replace(
+        options=read_options(backend),
         engine=old.engine.changed(_json_of(changed), list(news.values()), replacing),
         parts={**old.parts, **changed},
         marks={name: old.marks[name] for name in old.marks if name not in changed} | marks,
@@ -206,7 +207,7 @@ def read_edits(backend: Tokenizer, old: Snapshot, additions: Mapping[int, Added]
         normalizes_added=old.normalizes_added or any(token.normalized for token in news.values()),
         has_old_patterns=has_old_patterns and not news,
     )
-    return _finished(unfinished, backend, same_tokens=unfinished.added is old.added)
+    return _completed(unfinished) if unfinished.added is old.added else _finished(unfinished, backend)
 
 
 def _read_parts(backend: Tokenizer, names: tuple[str, ...]) -> tuple[dict[str, Part], dict[str, list[Any]]]:
@@ -219,12 +220,10 @@ def _read_parts(backend: Tokenizer, names: tuple[str, ...]) -> tuple[dict[str, P
     return parts, marks
 
 
-def _finished(snapshot: Snapshot, backend: Tokenizer, *, same_tokens: bool = False) -> Snapshot:
-    if not same_tokens:
-        next_id = max(snapshot.model.size, max(snapshot.added, default=-1) + 1)
-        size, next_token = backend.get_vocab_size(True), backend.id_to_token(next_id)
-        snapshot = snapshot._replace(size=size, next_id=next_id, next_token=next_token)
-    return _completed(snapshot._replace(options=read_options(backend)))
+def _finished(snapshot: Snapshot, backend: Tokenizer) -> Snapshot:
+    next_id = max(snapshot.model.size, max(snapshot.added, default=-1) + 1)
+    size, next_token, options = backend.get_vocab_size(True), backend.id_to_token(next_id), read_options(backend)
+    return _completed(snapshot._replace(size=size, next_id=next_id, next_token=next_token, options=options))
 
 
 def _has_other_additions(backend: Tokenizer, old: Snapshot, additions: Mapping[int, Added]) -> bool:
