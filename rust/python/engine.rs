@@ -129,12 +129,16 @@ impl Engine {
     }
 
     pub fn batch(&self, py: Python, items: &[Item<Held>], options: Options) -> PyResult<Batch> {
-        let (pipeline, items) = (&self.pipeline, inputs::borrow(py, items)?);
-        let mut effort = encode::effort(pipeline, &items, options.aligned);
-        if let ([_], Some(truncation), false) = (&items[..], &options.truncation, options.aligned || options.overflow) {
+        let pipeline = &self.pipeline;
+        let items: &[_] = match items {
+            [only] => &[only.try_map(|_, held| held.input(py))?],
+            _ => &inputs::borrow(py, items)?,
+        };
+        let mut effort = encode::effort(pipeline, items, options.aligned);
+        if let ([_], Some(truncation), false) = (items, &options.truncation, options.aligned || options.overflow) {
             effort = effort::stopping_early(effort, truncation.max_length);
         }
-        run(py, effort, || encode::batch(pipeline, &items, options))
+        run(py, effort, || encode::batch(pipeline, items, options))
     }
 
     pub fn texts(

@@ -2,7 +2,6 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyRange, PyString};
 
 use super::arguments::{Arguments, Given};
@@ -185,15 +184,13 @@ pub fn batch_encoding<'py>(
     rows: Option<Rows>,
     tensors: Option<&Object<'py>>,
 ) -> PyResult<Object<'py>> {
-    static NEW: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let (py, n_sequences) = (data.py(), rows.as_ref().map(|rows| rows.row(0).n_sequences()));
-    let (types, new) =
-        (shim(py)?, NEW.get_or_try_init(py, || py.get_type::<PyAny>().getattr("__new__").map(Bound::unbind))?.bind(py));
+    let types = shim(py)?;
     let encodings = rows.map(|rows| {
-        let encodings = new.call1((&types.encodings,))?;
+        let encodings = outputs::blank(types.encodings.bind(py))?;
         encodings.setattr(intern!(py, "rows"), rows).map(|()| encodings)
     });
-    let result = new.call1((&types.batch_encoding,))?;
+    let result = outputs::blank(types.batch_encoding.bind(py))?;
     result.setattr(intern!(py, "data"), data)?;
     result.setattr(intern!(py, "_encodings"), encodings.transpose()?)?;
     result.setattr(intern!(py, "_n_sequences"), n_sequences)?;

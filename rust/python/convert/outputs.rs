@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use pyo3::buffer::{Element, PyBuffer};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyList, PyString, PyTuple};
+use pyo3::types::{PyList, PyString, PyTuple, PyType};
 use pyo3::{ffi, intern};
 
 use super::ints::Ints;
@@ -175,4 +175,15 @@ pub fn array<'py, T: Element + Send>(
         Ok(())
     })?;
     Ok(array)
+}
+
+/// `class.__new__(class)`, without the checks of a call from Python, which cost a short `__call__` 5%.
+#[inline]
+pub fn blank<'py>(class: &Bound<'py, PyType>) -> PyResult<Object<'py>> {
+    let py = class.py();
+    // SAFETY: this is how `type.__call__` uses a class's own slot. A null is checked for.
+    unsafe {
+        let new = (*class.as_type_ptr()).tp_new.expect("the class can have instances");
+        Bound::from_owned_ptr_or_err(py, new(class.as_type_ptr(), PyTuple::empty(py).as_ptr(), std::ptr::null_mut()))
+    }
 }
