@@ -38,7 +38,10 @@ impl General {
         // The crate takes a token's id from the model if it is there, so a placeholder dictates them.
         let ids = lexicon.added.iter().map(|added| (added.token.content.clone(), added.id));
         let placeholder = WordLevel::builder().vocab(ids.collect()).build()?;
-        let tokens = [false, true].into_iter().flat_map(|normalized| distinct(lexicon.matchable(normalized))).map(|added| added.token.clone());
+        let tokens = [false, true]
+            .into_iter()
+            .flat_map(|normalized| distinct(lexicon.matchable(normalized)))
+            .map(|added| added.token.clone());
         let mut matching = AddedVocabulary::new();
         matching.add_tokens(tokens, &placeholder, normalizer.as_ref())?;
         let mut splitting = matching.clone();

@@ -39,7 +39,12 @@ impl Decoding {
             _ => None,
         };
         let earlier_table = table.map(Arc::new);
-        Ok(Self { lexicon, decoder: Arc::new(decoder), table: OnceBox::with_value(earlier_table.clone().into()), earlier_table })
+        Ok(Self {
+            lexicon,
+            decoder: Arc::new(decoder),
+            table: OnceBox::with_value(earlier_table.clone().into()),
+            earlier_table,
+        })
     }
 
     /// The same decoder with other added tokens.
@@ -51,7 +56,8 @@ impl Decoding {
     /// A token that the table cannot take is left to the crate, which names the fault.
     #[inline]
     fn table(&self) -> Option<&Arc<Table>> {
-        let build = || contain(|| self.earlier_table.as_ref().map(|table| table.with_tokens(self.lexicon.clone())).transpose());
+        let build =
+            || contain(|| self.earlier_table.as_ref().map(|table| table.with_tokens(self.lexicon.clone())).transpose());
         self.table.get_or_init(|| Box::new(build().ok().flatten().map(Arc::new))).as_ref()
     }
 

@@ -11,6 +11,7 @@ use super::merge::{ByteStart, Lanes};
 use super::pairs::{NO_RANK, Pairs};
 use super::spellings::Spellings;
 use super::symbols::Symbols;
+use super::unreached::Unreached;
 use crate::bytes::spell;
 use crate::fast::Alphabet;
 use crate::fast::cache::word::{self as cache, Seeds, WordCache};
@@ -28,39 +29,8 @@ pub struct Bpe {
     byte_start: Option<ByteStart>,
     joins: Joins,
     ignore_merges: bool,
-    /// Tokens that `ignore_merges` gives for a whole word but merging does not reach. They are kept
-    /// out of the cache, which also serves parts of words.
+    /// They are kept out of the cache, which also serves parts of words.
     unreached: Unreached,
-}
-
-#[derive(Default)]
-struct Unreached {
-    ids: HashMap<String, u32>,
-    /// A bit for each first, middle and last byte that one has. It spares nearly all words the hashing.
-    filter: Vec<u64>,
-}
-
-impl Unreached {
-    const FILTER_BITS: u32 = 14;
-
-    fn bit(word: &[u8]) -> usize {
-        let sample = u32::from_le_bytes([word.len() as u8, word[0], word[word.len() / 2], word[word.len() - 1]]);
-        (sample.wrapping_mul(0x9e37_79b9) >> (32 - Self::FILTER_BITS)) as usize
-    }
-
-    fn insert(&mut self, word: &str, id: u32) {
-        self.filter.resize(1 << Self::FILTER_BITS >> 6, 0);
-        let bit = Self::bit(word.as_bytes());
-        self.filter[bit / 64] |= 1 << (bit % 64);
-        self.ids.insert(word.into(), id);
-    }
-
-    #[inline(always)]
-    fn get(&self, word: &str) -> Option<u32> {
-        let bit = Self::bit(word.as_bytes());
-        self.filter.get(bit / 64).filter(|&bits| bits >> (bit % 64) & 1 != 0)?;
-        self.ids.get(word).copied()
-    }
 }
 
 #[derive(Default)]
@@ -110,7 +80,10 @@ impl Bpe {
         for (bytes, id) in spellings.iter() {
             if reached[id as usize] {
                 seeds.push(bytes, id);
-            } else if ignore_merges && !bytes.is_empty() && let Ok(word) = str::from_utf8(bytes) {
+            } else if ignore_merges
+                && !bytes.is_empty()
+                && let Ok(word) = str::from_utf8(bytes)
+            {
                 bpe.unreached.insert(word, id);
             }
         }
@@ -158,7 +131,7 @@ impl Bpe {
 
     pub fn parts(&self, before: char, after: char) -> bool {
         // With `unreached`, a part could pass for a whole word.
-        self.unreached.ids.is_empty()
+        self.unreached.is_empty()
             && self.has_symbols(&String::from_iter([before, after]))
             && !self.joins.may_cross(before, after)
     }
@@ -206,7 +179,7 @@ impl Bpe {
             let own;
             (own, ids) = ids.split_at(counts[first_part..end].iter().sum());
             out.ids.extend_from_slice(own);
-            out.ids.extend((first_part == end).then(|| self.unreached.ids[&text[span.range()]]));
+            out.ids.extend((first_part == end).then(|| self.unreached.get(&text[span.range()])).flatten());
             // A word of one part has just been cached as that part.
             out.end_word(end - first_part > 1);
             first_part = end;

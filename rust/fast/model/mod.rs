@@ -10,6 +10,7 @@ mod spellings;
 mod symbols;
 mod trie;
 mod unigram;
+mod unreached;
 mod wordpiece;
 
 use std::ops::Range;

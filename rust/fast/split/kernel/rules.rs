@@ -118,7 +118,7 @@ pub fn o200k<S: Simd>(window: &Window<S>, family: Cased) -> Found {
 /// DeepSeek's three patterns. Numbers and ideographs are cut out first, so nothing joins them.
 ///
 /// ```text
-/// text       a.bcé  12  (x)                é is two bytes
+/// text       a.bcé  12  (x)
 /// signs      .1...........1                less those that a blank joins
 /// letters    1...1.......1.                an ASCII sign joins only ASCII letters
 /// gaps       .....1...11...                the last blank before a number is no word of its own
