@@ -1,6 +1,8 @@
 """`encode_arrow`."""
 
+import itertools
 import json
+import string
 import subprocess
 import sys
 import types
@@ -88,10 +90,13 @@ def test_a_column_is_encoded_natively_and_in_pieces():
     assert not from_objects.called
 
 
-def test_a_corpus_gets_a_larger_cache_and_the_same_ids():
+def test_a_corpus_gets_a_larger_cache_only_for_new_words_and_the_same_ids():
     reference, tok = zoo.fresh_pair("gpt2")
-    rows = [f"{zoo.TEXT} word{n} {'ab' * (n % 40)}" for n in range(2_500_000 // len(zoo.TEXT))]
     before = tokpool.info(tok)["word_cache_bytes"]
+    tok.encode_arrow([zoo.TEXT] * (8_000_000 // len(zoo.TEXT)))
+    assert tokpool.info(tok)["word_cache_bytes"] == before
+    words = map("".join, itertools.product(string.ascii_lowercase, repeat=5))
+    rows = [" ".join(itertools.islice(words, 200)) for _ in range(15_000)]
     for _ in range(2):
         assert tok.encode_arrow(rows)["input_ids"][::97].to_pylist() == expected(reference, rows[::97])
     assert tokpool.info(tok)["word_cache_bytes"] > before
