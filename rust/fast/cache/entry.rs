@@ -48,7 +48,7 @@ impl<const K: usize, const V: usize> Entry<K, V> {
 
     /// It grows by one with each write.
     pub fn version(&self) -> u64 {
-        self.value[V - 1].load(Relaxed) % (1 << COUNT_SHIFT) >> VERSION_SHIFT
+        (self.value[V - 1].load(Relaxed) % (1 << COUNT_SHIFT)) >> VERSION_SHIFT
     }
 
     pub fn write(&self, key: &Key<K>, ids: &[u32]) {
