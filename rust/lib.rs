@@ -28,7 +28,7 @@ pub mod parallel;
 
 pub mod text;
 
-mod utf8;
+pub mod utf8;
 
 mod bytes;
 pub mod config;

@@ -1,15 +1,19 @@
-//! Code points to UTF-8, in one pass. CPython's own encoder is several times slower, and keeps its result alive with
-//! the string.
+//! Code points to UTF-8 and back. CPython's own codec is several times slower, and keeps its UTF-8 alive with the
+//! string.
 
+use std::mem::MaybeUninit;
 use std::ops::BitOr;
 
 use fearless_simd::{prelude::*, u8x16, u32x8};
 
+use crate::bytes::starts_char;
 use crate::memory;
 use crate::vector::vectorized;
 
 /// Units that are tested for ASCII at once.
 const BLOCK: usize = 16;
+/// Units for which room is made at once, as if each took the most.
+const RUN: usize = 4096;
 
 pub trait Unit: Copy + Default + Into<u32> + BitOr<Output = Self> {}
 
@@ -23,15 +27,19 @@ pub fn of_ascii(bytes: &[u8]) -> Option<&str> {
 
 /// The text, in `buffer`. `None` if a unit is a surrogate, or past the last code point.
 pub fn encode<'a, U: Unit>(units: &[U], buffer: &'a mut Vec<u8>) -> Option<&'a str> {
-    let room = (units.len() + 2 * BLOCK) * (size_of::<U>() + 1).min(4);
-    if buffer.len() < room {
-        memory::claim(room, 1);
-        *buffer = vec![0; room];
+    let mut end = 0;
+    for run in units.chunks(RUN) {
+        let room = end + (run.len() + 2 * BLOCK) * (size_of::<U>() + 1).min(4);
+        if buffer.len() < room {
+            memory::reserve(buffer, room.max(units.len() / 8 * 9) - buffer.len());
+            buffer.resize(room, 0);
+        }
+        end += vectorized!(simd => write_all(simd, run, &mut buffer[end..]))?;
     }
-    let bytes = vectorized!(simd => write_all(simd, units, buffer)).map(|end| &buffer[..end])?;
+    let bytes = &buffer[..end];
     debug_assert!(str::from_utf8(bytes).is_ok());
     // SAFETY: each unit was a character, and was written as its UTF-8, which the tests check for every one.
-    // Validating that costs a prompt 3%.
+    // Validating that costs a prompt in Chinese 1.5%.
     Some(unsafe { str::from_utf8_unchecked(bytes) })
 }
 
@@ -107,6 +115,49 @@ static SHUFFLES: [([u8; 16], u8); 256] = {
     }
     table
 };
+
+/// The number of characters, and the largest byte, which tells how wide their units must be.
+pub fn measure(text: &str) -> (usize, u8) {
+    vectorized!(_ => measure_runs(text.as_bytes()))
+}
+
+#[inline(always)]
+fn measure_runs(bytes: &[u8]) -> (usize, u8) {
+    let (mut chars, mut largest) = (0, 0);
+    // A run's count fits a byte.
+    for run in bytes.chunks(224) {
+        let (count, most) = run
+            .iter()
+            .fold((0u8, 0), |(count, most), &byte| (count.wrapping_add(u8::from(starts_char(byte))), byte.max(most)));
+        (chars, largest) = (chars + usize::from(count), most.max(largest));
+    }
+    (chars, largest)
+}
+
+/// Fills all of `out`, which must have a unit for each character.
+pub fn decode<U: Unit>(text: &str, out: &mut [MaybeUninit<U>], unit: impl Fn(u32) -> U) {
+    vectorized!(_ => read_all(text, out, &unit));
+}
+
+#[inline(always)]
+fn read_all<U: Unit>(text: &str, mut out: &mut [MaybeUninit<U>], unit: impl Fn(u32) -> U) {
+    let mut at = 0;
+    while at < text.len() {
+        let bytes = &text.as_bytes()[at..];
+        if let Some(block) = bytes.first_chunk::<{ 2 * BLOCK }>().filter(|block| block.is_ascii()) {
+            let units = out.split_off_mut(..2 * BLOCK).expect("it has room");
+            units.iter_mut().zip(block).for_each(|(place, &byte)| _ = place.write(unit(byte.into())));
+            at += 2 * BLOCK;
+            continue;
+        }
+        let mut chars = text[at..].chars();
+        for c in chars.by_ref().take(2 * BLOCK) {
+            out.split_off_first_mut().expect("it has room").write(unit(c.into()));
+        }
+        at = text.len() - chars.as_str().len();
+    }
+    assert!(out.is_empty());
+}
 
 #[cfg(test)]
 mod tests {

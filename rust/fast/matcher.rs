@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::lexicon::{Added, distinct};
 
 const MOST_STARTS: usize = 3;
+const SMALL_BYTES: usize = 512;
 
 /// Tokens are often added one at a time, so the automaton of the earlier ones is kept while the
 /// later ones are few beside them.
@@ -62,9 +63,11 @@ impl TokenSet {
         let few = firsts.len() <= MOST_STARTS;
         let starts = firsts.iter().filter(|_| few).map(|c| Finder::new(&c.to_string()).into_owned()).collect();
         let kind = if few { StartKind::Anchored } else { StartKind::Unanchored };
-        // A DFA would take ten times as long to build.
+        // A DFA is twice as fast, and takes ten times as long to build.
+        let is_small = few && patterns.iter().map(|pattern| pattern.len()).sum::<usize>() <= SMALL_BYTES;
+        let engine = if is_small { AhoCorasickKind::DFA } else { AhoCorasickKind::ContiguousNFA };
         let mut builder = AhoCorasick::builder();
-        builder.match_kind(MatchKind::LeftmostLongest).start_kind(kind).kind(Some(AhoCorasickKind::ContiguousNFA));
+        builder.match_kind(MatchKind::LeftmostLongest).start_kind(kind).kind(Some(engine));
         let automaton = builder.prefilter(!few).build(&patterns).map_err(|error| error.to_string())?;
         Ok(Some(Self { given: given.iter().copied().cloned().collect(), tokens, automaton, starts, edges }))
     }

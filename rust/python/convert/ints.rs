@@ -113,6 +113,14 @@ impl Ints {
         values.iter().fold(true, |all, &value| all & (value < self.filled as u32)).then(|| values.iter().map(int))
     }
 
+    /// A value's object over and over, if it is ready-made.
+    #[inline(always)]
+    pub fn repeated<'py>(self, py: Python<'py>, value: u32) -> Option<impl Iterator<Item = Bound<'py, PyAny>>> {
+        // SAFETY: as in `get`.
+        let int = move || unsafe { Bound::from_owned_ptr_or_opt(py, self.cell(value)).unwrap_unchecked() };
+        (value < self.filled as u32).then(|| std::iter::repeat_with(int))
+    }
+
     /// The next garbage collection reads a short list's ints, one cache miss at a time.
     #[inline]
     pub fn prefetch(self, values: &[u32]) {

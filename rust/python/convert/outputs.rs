@@ -1,6 +1,7 @@
 //! Lists, tuples and arrays of results. PyO3's own constructors panic when memory runs out.
 
 use std::mem::MaybeUninit;
+use std::slice::from_raw_parts_mut;
 use std::sync::Mutex;
 
 use pyo3::buffer::{Element, PyBuffer};
@@ -11,11 +12,14 @@ use pyo3::{ffi, intern};
 
 use super::ints::Ints;
 use crate::python::work;
+use crate::utf8;
 
 pub type Object<'py> = Bound<'py, PyAny>;
 
 /// Items that are added to a list before other threads may run.
 const RUN: usize = 4096;
+/// Bytes from which a string is decoded here.
+const LONG_TEXT: usize = 1 << 13;
 
 /// A list of known length that is being filled. It is kept from the collector, through which other code
 /// could reach it. Freeing it copes with empty slots.
@@ -33,7 +37,7 @@ impl<'py> NewList<'py> {
             let list = Bound::from_owned_ptr_or_err(py, ffi::PyList_New(len as isize))?.cast_into_unchecked();
             ffi::PyObject_GC_UnTrack(list.as_ptr().cast());
             let items = (*list.as_ptr().cast::<ffi::PyListObject>()).ob_item;
-            Ok(Self { list, slots: if len == 0 { &mut [] } else { std::slice::from_raw_parts_mut(items, len) } })
+            Ok(Self { list, slots: if len == 0 { &mut [] } else { from_raw_parts_mut(items, len) } })
         }
     }
 
@@ -56,6 +60,18 @@ impl<'py> NewList<'py> {
             match ints.get_all(py, ids) {
                 Some(objects) => self.extend(ids.len(), objects.map(Ok))?,
                 None => self.extend(ids.len(), ids.iter().map(|&id| ints.get(py, id)))?,
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn add_repeated(&mut self, ints: Ints, value: u32, count: usize) -> PyResult<()> {
+        let py = self.list.py();
+        for count in (0..count).step_by(RUN).map(|done| RUN.min(count - done)) {
+            match ints.repeated(py, value) {
+                Some(objects) => self.extend(count, objects.map(Ok))?,
+                None => self.extend(count, std::iter::repeat_with(|| ints.get(py, value)))?,
             }
         }
         Ok(())
@@ -133,7 +149,34 @@ pub fn offsets<'py>(py: Python<'py>, ints: Ints, values: &[(u32, u32)]) -> PyRes
 
 #[inline]
 pub fn string<'py>(py: Python<'py>, text: &str) -> PyResult<Object<'py>> {
-    Ok(PyString::from_bytes(py, text.as_bytes())?.into_any())
+    if text.len() >= LONG_TEXT {
+        long_string(py, text)
+    } else {
+        Ok(PyString::from_bytes(py, text.as_bytes())?.into_any())
+    }
+}
+
+/// CPython's decoder copies what it has each time that it meets a wider character.
+fn long_string<'py>(py: Python<'py>, text: &str) -> PyResult<Object<'py>> {
+    let (len, largest_byte) = utf8::measure(text);
+    let widest = match largest_byte {
+        ..0x80 => return Ok(ascii(py, text.as_bytes())?.into_any()),
+        0x80..0xc4 => 0xff,
+        0xc4..0xf0 => 0xffff,
+        0xf0.. => 0x10_ffff,
+    };
+    // SAFETY: a null is checked for. The new string is ours alone, and has `len` units of the narrowest width that
+    // holds its characters, as CPython requires. `decode` writes all of them.
+    unsafe {
+        let string = Bound::from_owned_ptr_or_err(py, ffi::PyUnicode_New(len as isize, widest))?;
+        let units = ffi::PyUnicode_DATA(string.as_ptr());
+        match widest {
+            0xff => utf8::decode(text, from_raw_parts_mut(units.cast(), len), |code| code as u8),
+            0xffff => utf8::decode(text, from_raw_parts_mut(units.cast(), len), |code| code as u16),
+            _ => utf8::decode(text, from_raw_parts_mut(units.cast(), len), |code| code),
+        }
+        Ok(string)
+    }
 }
 
 /// The same for text that is known to be ASCII, which need not be decoded.
@@ -169,7 +212,7 @@ pub fn array<'py, T: Element + Send>(
     assert!(buffer.is_c_contiguous() && !buffer.readonly());
     // SAFETY: the buffer keeps that many aligned values alive, and nothing else has seen the array yet. Filling
     // it in place halves the memory, and needs no GIL.
-    let values = unsafe { std::slice::from_raw_parts_mut(buffer.buf_ptr().cast(), buffer.item_count()) };
+    let values = unsafe { from_raw_parts_mut(buffer.buf_ptr().cast(), buffer.item_count()) };
     work::run(py, values.len() / 16, || {
         fill(values);
         Ok(())

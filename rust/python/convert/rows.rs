@@ -37,7 +37,7 @@ pub fn column<'py>(py: Python<'py>, ints: Ints, row: &Row, column: Column) -> Py
     row.runs(column, |run| match run {
         _ if added.is_err() => {}
         Run::Values(ids) => added = list.add_ids(ints, ids),
-        Run::Repeat { value, count } => added = list.add(0..count, |_| ints.get(py, value)),
+        Run::Repeat { value, count } => added = list.add_repeated(ints, value, count),
     });
     added?;
     Ok(list.finish()?.into_any())
