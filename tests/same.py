@@ -1,9 +1,11 @@
 """Holds a call on tokpool against the same call on transformers."""
 
+import contextlib
 import os
 import sys
 from unittest import mock
 
+import jinja2
 import pytest
 import transformers
 from tokpool._fingerprints import check
@@ -94,3 +96,12 @@ def assert_same_outcome(tokenizers, call):
     got = call(pooled)
     assert plain(got) == plain(want)
     return got
+
+
+@contextlib.contextmanager
+def jinja_renders():
+    """A list with an entry for each time that Jinja2 renders."""
+    with mock.patch.object(
+        jinja2.Template, "new_context", autospec=True, side_effect=jinja2.Template.new_context
+    ) as spy:
+        yield spy.call_args_list

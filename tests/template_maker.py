@@ -69,13 +69,19 @@ class Maker(random.Random):
                 f"X is {self.choice(['', 'not '])}{self.choice(TESTS)}",
                 f"X.{self.choice(METHODS)}",
                 f"X[{self.choice(bounds)}:{self.choice(bounds)}:{self.choice(bounds)}]",
-                self.choice(["X[X]", "X[0]", "X['role']", "X * 2", "-X", "not X", "X < X <= X", "range(3)|list"]),
+                self.choice(["X[X]", "X[0]", "X['role']", "X * 2", "-X", "not X", "X < X <= X"]),
+                self.choice(
+                    [f"range({self.numbers()})", f"range({self.numbers()})[X]", f"range({self.numbers()})|list"]
+                ),
                 self.choice(["X if X else X", "X if X", "[X, X]", "(X, X)", "{'k': X}", "f(X)", "f(X, b=X)", "f()"]),
                 f"loop.{self.choice(LOOP)} if loop is defined else X",
             ]
         )
         first, *rest = form.split("X")
         return f"({first}{''.join(self.expression(depth + 1) + part for part in rest)})"
+
+    def numbers(self):
+        return ", ".join(str(self.randint(-4, 6)) for _ in range(self.randint(1, 3)))
 
     def tag(self, text):
         return f"{{%{self.choice(['', '', '-', '+'])} {text} {self.choice(['', '', '-'])}%}}"
@@ -100,6 +106,7 @@ class Maker(random.Random):
             return tag(f"if {expression()}") + body() + rest + tag("endif")
         if kind < 12:
             over = self.choice([f"{name} in messages", f"{name} in {expression()}", "a, b in messages[0].items()"])
+            over = self.choice([over, over, over, f"{name} in range({self.numbers()})", f"{name} in 'aé日'"])
             test = self.choice(["", "", f" if {expression()}"])
             return tag(f"for {over}{test}") + body(True) + self.choice(["", tag("else") + body()]) + tag("endfor")
         if kind == 12:

@@ -2,16 +2,16 @@
 
 use super::program::{Arguments, Expr, Operator};
 use super::render::Renderer;
-use super::value::{Entries, Value};
+use super::value::{Few, Numbers, Value};
 
 /// The arguments of a call, a filter or a test.
 #[derive(Clone, Copy)]
-pub struct Passed<'a> {
-    pub positional: &'a [Value<'a>],
-    pub named: Entries<'a>,
+pub struct Passed<'p, 'a> {
+    pub positional: &'p [Value<'a>],
+    pub named: &'p [(Value<'a>, Value<'a>)],
 }
 
-impl<'a> Passed<'a> {
+impl<'p, 'a> Passed<'p, 'a> {
     /// The value of each parameter, where one was passed.
     pub fn bind<const N: usize>(self, names: [&str; N]) -> Option<[Option<Value<'a>>; N]> {
         let mut values = std::array::from_fn(|index| self.positional.get(index).copied());
@@ -23,13 +23,13 @@ impl<'a> Passed<'a> {
     }
 
     /// For functions that take no keywords.
-    pub fn only_positional(self) -> Option<&'a [Value<'a>]> {
+    pub fn only_positional(self) -> Option<&'p [Value<'a>]> {
         self.named.is_empty().then_some(self.positional)
     }
 }
 
 /// The sandbox's limit.
-const MOST_RANGE: usize = 100_000;
+const MOST_RANGE: u32 = 100_000;
 
 impl<'a> Renderer<'a> {
     #[inline]
@@ -41,16 +41,29 @@ impl<'a> Renderer<'a> {
         }
     }
 
-    fn values(&mut self, exprs: &'a [Expr]) -> Option<&'a [Value<'a>]> {
-        let values: Vec<_> = exprs.iter().map(|expr| self.value(expr)).collect::<Option<_>>()?;
-        self.budget.slice(values.into_iter().map(Some))
+    #[inline]
+    pub fn values(&mut self, exprs: &'a [Expr]) -> Option<Few<Value<'a>>> {
+        let mut values = Few::new();
+        for expr in exprs {
+            values.push(self.value(expr)?);
+        }
+        Some(values)
     }
 
-    fn passed(&mut self, arguments: &'a Arguments) -> Option<Passed<'a>> {
-        let positional = self.values(&arguments.positional)?;
-        let named = arguments.named.iter().map(|(name, expr)| Some((Value::Str(name), self.value(expr)?)));
-        let named: Vec<_> = named.collect::<Option<_>>()?;
-        Some(Passed { positional, named: self.budget.slice(named.into_iter().map(Some))? })
+    fn listed(&mut self, exprs: &'a [Expr]) -> Option<&'a [Value<'a>]> {
+        self.values(exprs).and_then(|values| self.budget.copied(&values))
+    }
+
+    fn passing<T>(
+        &mut self,
+        arguments: &'a Arguments,
+        call: impl FnOnce(&mut Self, Passed<'_, 'a>) -> Option<T>,
+    ) -> Option<T> {
+        let (positional, mut named) = (self.values(&arguments.positional)?, Vec::new());
+        for (name, expr) in &arguments.named {
+            named.push((Value::Str(name), self.value(expr)?));
+        }
+        call(self, Passed { positional: &positional, named: &named })
     }
 
     fn compute(&mut self, expr: &'a Expr) -> Option<Value<'a>> {
@@ -62,8 +75,8 @@ impl<'a> Renderer<'a> {
             Expr::Float(number) => Value::Float(*number),
             Expr::Str(_) | Expr::Load(_) => self.value(expr)?,
             Expr::Macro(index) => Value::Macro(*index),
-            Expr::List(items) => Value::List(self.values(items)?),
-            Expr::Tuple(items) => Value::Tuple(self.values(items)?),
+            Expr::List(items) => Value::List(self.listed(items)?),
+            Expr::Tuple(items) => Value::Tuple(self.listed(items)?),
             Expr::Dict(pairs) => {
                 let pairs: Vec<_> = pairs
                     .iter()
@@ -84,12 +97,14 @@ impl<'a> Renderer<'a> {
             }
             Expr::Call(callee, arguments) => self.call(callee, arguments)?,
             Expr::Filter(subject, name, arguments) => {
-                let (subject, passed) = (self.value(subject)?, self.passed(arguments)?);
-                self.filter(name, subject, passed)?
+                let subject = self.value(subject)?;
+                self.passing(arguments, |this, passed| this.filter(name, subject, passed))?
             }
             Expr::Test(subject, name, arguments) => {
-                let (subject, passed) = (self.value(subject)?, self.passed(arguments)?);
-                Value::Bool(self.test(name, subject, passed.only_positional()?)?)
+                let subject = self.value(subject)?;
+                Value::Bool(
+                    self.passing(arguments, |this, passed| this.test(name, subject, passed.only_positional()?))?,
+                )
             }
             Expr::Not(inner) => Value::Bool(!self.value(inner)?.is_true()?),
             Expr::Negate(inner) => match self.value(inner)? {
@@ -104,11 +119,12 @@ impl<'a> Renderer<'a> {
                 let chosen = if self.value(&parts[0])?.is_true()? { 1 } else { 2 };
                 self.value(&parts[chosen])?
             }
-            Expr::Add(terms) => self.values(terms).and_then(|terms| self.sum(terms))?,
+            Expr::Add(terms) => self.values(terms).and_then(|terms| self.sum(&terms))?,
             Expr::Arithmetic(operator, sides) => {
-                self.values(&sides[..]).and_then(|sides| self.arithmetic(*operator, sides[0], sides[1]))?
+                let (left, right) = (self.value(&sides[0])?, self.value(&sides[1])?);
+                self.arithmetic(*operator, left, right)?
             }
-            Expr::Concat(parts) => self.values(parts).and_then(|parts| self.join(parts, ""))?,
+            Expr::Concat(parts) => self.values(parts).and_then(|parts| self.join(&parts, ""))?,
             Expr::Compare(first, rest) => {
                 let mut left = self.value(first)?;
                 for (name, right) in rest {
@@ -127,13 +143,13 @@ impl<'a> Renderer<'a> {
     }
 
     /// Each as `str` gives it.
-    pub fn join(&self, parts: &[Value], separator: &str) -> Option<Value<'a>> {
-        let mut text = String::new();
+    pub fn join(&self, parts: &[Value<'a>], separator: &'a str) -> Option<Value<'a>> {
+        let mut texts = Few::new();
         for (index, &part) in parts.iter().enumerate() {
-            self.budget.append(&mut text, if index > 0 { separator } else { "" })?;
-            self.budget.print(part, &mut text)?;
+            texts.extend((index > 0 && !separator.is_empty()).then_some(separator));
+            texts.push(self.budget.to_str(part)?);
         }
-        self.budget.text(&text).map(Value::Str)
+        self.budget.concatenated(&texts).map(Value::Str)
     }
 
     pub fn sum(&self, terms: &[Value<'a>]) -> Option<Value<'a>> {
@@ -254,9 +270,8 @@ impl<'a> Renderer<'a> {
             (_, Value::Str(_)) | (Value::None | Value::Bool(_) | Value::Int(_) | Value::Float(_), Value::Int(_)) => {
                 None
             }
-            (Value::List(items) | Value::Tuple(items) | Value::Range(items), _) => {
-                items.get(position(items.len())?).copied()
-            }
+            (Value::List(items) | Value::Tuple(items), _) => items.get(position(items.len())?).copied(),
+            (Value::Range(numbers), _) => numbers.get(position(numbers.len as usize)?).map(Value::Int),
             (Value::Str(text), _) => text.split_inclusive(|_| true).nth(position(self.length(owner)?)?).map(Value::Str),
             _ => return None,
         };
@@ -270,9 +285,8 @@ impl<'a> Renderer<'a> {
         match value {
             Value::Undefined => Some(0),
             Value::Str(text) | Value::Markup(text) => Some(self.budget.scan(text)?.chars().count()),
-            Value::List(items) | Value::Tuple(items) | Value::DictView(items) | Value::Range(items) => {
-                Some(items.len())
-            }
+            Value::List(items) | Value::Tuple(items) | Value::DictView(items) => Some(items.len()),
+            Value::Range(numbers) => Some(numbers.len as usize),
             Value::Dict(pairs) => Some(pairs.len()),
             _ => None,
         }
@@ -296,7 +310,7 @@ impl<'a> Renderer<'a> {
         let items = self.items(owner)?;
         let picked = match step {
             1 => &items[start as usize..stop.max(start) as usize],
-            _ => self.budget.slice(counted(start, stop, step)?.map(|index| Some(items[index as usize])))?,
+            _ => self.budget.slice(Numbers::new(start, stop, step)?.iter().map(|index| Some(items[index as usize])))?,
         };
         match owner {
             Value::List(_) => Some(Value::List(picked)),
@@ -308,10 +322,14 @@ impl<'a> Renderer<'a> {
 
     fn call(&mut self, callee: &'a Expr, arguments: &'a Arguments) -> Option<Value<'a>> {
         if let Expr::Attribute(owner, name) = callee {
-            let (owner, passed) = (self.value(owner)?, self.passed(arguments)?);
-            return self.method(owner, name, passed);
+            let owner = self.value(owner)?;
+            return self.passing(arguments, |this, passed| this.method(owner, name, passed));
         }
-        let (callee, passed) = (self.value(callee)?, self.passed(arguments)?);
+        let callee = self.value(callee)?;
+        self.passing(arguments, |this, passed| this.call_function(callee, passed))
+    }
+
+    fn call_function(&mut self, callee: Value<'a>, passed: Passed<'_, 'a>) -> Option<Value<'a>> {
         match (callee, passed.positional) {
             (Value::Macro(index), _) => self.call_macro(index, passed.positional, passed.named),
             (Value::Function(name @ ("dict" | "namespace")), [] | [Value::Dict(_)]) => {
@@ -329,14 +347,12 @@ impl<'a> Renderer<'a> {
             }
             (Value::Function("range"), _) => {
                 let numbers = match passed.only_positional()? {
-                    [stop] => counted(0, stop.int()?, 1)?,
-                    [start, stop] => counted(start.int()?, stop.int()?, 1)?,
-                    [start, stop, step] => counted(start.int()?, stop.int()?, step.int()?)?,
+                    [stop] => Numbers::new(0, stop.int()?, 1)?,
+                    [start, stop] => Numbers::new(start.int()?, stop.int()?, 1)?,
+                    [start, stop, step] => Numbers::new(start.int()?, stop.int()?, step.int()?)?,
                     _ => return None,
                 };
-                let numbers =
-                    numbers.enumerate().map(|(index, number)| (index < MOST_RANGE).then_some(Value::Int(number)));
-                self.budget.slice(numbers).map(Value::Range)
+                (numbers.len <= MOST_RANGE).then_some(Value::Range(numbers))
             }
             (Value::Function("strftime_now"), &[format]) if passed.named.is_empty() => {
                 self.budget.look_up(self.times, format)?
@@ -344,12 +360,6 @@ impl<'a> Renderer<'a> {
             _ => None,
         }
     }
-}
-
-/// Python's `range`.
-fn counted(start: i64, stop: i64, step: i64) -> Option<impl Iterator<Item = i64>> {
-    let numbers = std::iter::successors(Some(start), move |number| number.checked_add(step));
-    (step != 0).then(|| numbers.take_while(move |&number| if step > 0 { number < stop } else { number > stop }))
 }
 
 fn finite<'a>(number: f64) -> Option<Value<'a>> {

@@ -17,7 +17,7 @@ fn not_none(argument: Option<Value>) -> Option<Value> {
 }
 
 impl<'a> Renderer<'a> {
-    pub fn filter(&mut self, name: &str, subject: Value<'a>, passed: Passed<'a>) -> Option<Value<'a>> {
+    pub fn filter(&mut self, name: &str, subject: Value<'a>, passed: Passed<'_, 'a>) -> Option<Value<'a>> {
         let bare = passed.positional.is_empty() && passed.named.is_empty();
         // These keep `Markup` what it is.
         let like_subject = |value: Value<'a>| {
@@ -108,7 +108,7 @@ impl<'a> Renderer<'a> {
         &mut self,
         name: &str,
         subject: Value<'a>,
-        passed: Passed<'a>,
+        passed: Passed<'_, 'a>,
         bare: bool,
     ) -> Option<&'a [Value<'a>]> {
         match (name, passed.positional) {
@@ -221,7 +221,7 @@ impl<'a> Renderer<'a> {
         width.str().or_else(|| self.arithmetic(Operator::Mul, Value::Str(" "), width)?.str())
     }
 
-    fn indent(&self, text: &str, passed: Passed<'a>) -> Option<Value<'a>> {
+    fn indent(&self, text: &str, passed: Passed<'_, 'a>) -> Option<Value<'a>> {
         let [width, first, blank] = passed.bind(["width", "first", "blank"])?;
         let (indentation, first, blank) = (self.indentation(width.unwrap_or(Value::Int(4)))?, set(first)?, set(blank)?);
         // Python's other ends of lines.
@@ -236,7 +236,7 @@ impl<'a> Renderer<'a> {
         self.budget.text(&out).map(Value::Str)
     }
 
-    fn to_json(&self, subject: Value<'a>, passed: Passed<'a>) -> Option<Value<'a>> {
+    fn to_json(&self, subject: Value<'a>, passed: Passed<'_, 'a>) -> Option<Value<'a>> {
         let [ensure_ascii, indent, separators, sort_keys] =
             passed.bind(["ensure_ascii", "indent", "separators", "sort_keys"])?;
         let indent = match not_none(indent) {
@@ -255,7 +255,7 @@ impl<'a> Renderer<'a> {
             key_separator,
             sort_keys: set(sort_keys)?,
         };
-        let mut out = String::new();
+        let mut out = String::with_capacity(1000);
         self.budget.json(subject, &style, &mut out, 0)?;
         self.budget.text(&out).map(Value::Str)
     }

@@ -5,7 +5,7 @@ use super::render::Renderer;
 use super::value::{Value, is_space};
 
 impl<'a> Renderer<'a> {
-    pub fn method(&mut self, owner: Value<'a>, name: &str, passed: Passed<'a>) -> Option<Value<'a>> {
+    pub fn method(&mut self, owner: Value<'a>, name: &str, passed: Passed<'_, 'a>) -> Option<Value<'a>> {
         match (owner, name, passed.only_positional()?) {
             (Value::Dict(pairs), "get", &[key]) => Some(self.budget.look_up(pairs, key)?.unwrap_or(Value::None)),
             (Value::Dict(pairs), "get", &[key, default]) => Some(self.budget.look_up(pairs, key)?.unwrap_or(default)),

@@ -10,6 +10,8 @@ mod numbers;
 mod print;
 mod program;
 mod render;
+mod sequence;
+mod texts;
 mod trace;
 mod turns;
 mod value;
@@ -21,7 +23,7 @@ use render::{Flow, Renderer};
 pub use trace::{Reply, Trace};
 pub use turns::Stretch;
 use turns::Tracer;
-pub use value::{Budget, Entries, MOST_NESTING, STEPS, Value, is_space};
+pub use value::{Budget, Entries, Few, Limits, MOST_NESTING, Value, is_space};
 
 pub struct Rendered {
     pub text: String,
@@ -42,6 +44,8 @@ pub struct Request<'a> {
     pub given: Entries<'a>,
     /// The time in each format that the template asks for.
     pub times: Entries<'a>,
+    /// The size of all this, which is about that of the text.
+    pub bytes: usize,
 }
 
 /// Runs code that recurses as deep as a template's limits allow, on another stack if the thread's is too small.
@@ -49,13 +53,14 @@ pub fn with_stack<R>(run: impl FnOnce() -> R) -> R {
     stacker::maybe_grow(384 << 10, 1 << 20, run)
 }
 
-pub fn render(program: &Program, request: Request, steps: usize) -> Option<Rendered> {
-    with_stack(|| render_here(program, request, steps))
+pub fn render(program: &Program, request: Request, limits: Limits) -> Option<Rendered> {
+    with_stack(|| render_here(program, request, limits))
 }
 
-fn render_here(program: &Program, request: Request, steps: usize) -> Option<Rendered> {
-    let (arena, Request { messages, prepare, trace, given, times }) = (Bump::with_capacity(1 << 14), request);
-    let budget = Budget { printable: &program.printable, ..Budget::new(&arena, steps) };
+fn render_here(program: &Program, request: Request, limits: Limits) -> Option<Rendered> {
+    let (arena, Request { messages, prepare, trace, given, times, bytes }) = (Bump::with_capacity(1 << 12), request);
+    let mut budget = Budget::new(&arena, limits);
+    budget.printable = &program.printable;
     let messages = match messages {
         _ if !prepare => messages,
         Value::List(all) | Value::Tuple(all) => {
@@ -73,7 +78,7 @@ fn render_here(program: &Program, request: Request, steps: usize) -> Option<Rend
         namespaces: Vec::new(),
         generators: Vec::new(),
         loops: Vec::new(),
-        out: String::with_capacity(1024),
+        out: String::with_capacity(1024 + bytes),
         written: None,
         generations: Vec::new(),
         tracer: if let (Value::List(all) | Value::Tuple(all), true) = (messages, trace) {

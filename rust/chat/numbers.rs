@@ -23,12 +23,12 @@ fn to_float(value: Value) -> Option<Option<f64>> {
     }
 }
 
-pub fn float<'a>(subject: Value<'a>, passed: Passed<'a>) -> Option<Value<'a>> {
+pub fn float<'a>(subject: Value<'a>, passed: Passed<'_, 'a>) -> Option<Value<'a>> {
     let [default] = passed.bind(["default"])?;
     Some(to_float(subject)?.map_or(default.unwrap_or(Value::Float(0.0)), Value::Float))
 }
 
-pub fn int<'a>(subject: Value<'a>, passed: Passed<'a>) -> Option<Value<'a>> {
+pub fn int<'a>(subject: Value<'a>, passed: Passed<'_, 'a>) -> Option<Value<'a>> {
     let [default] = passed.bind(["default"])?;
     if let Some(number) = subject.int().or_else(|| subject.text().filter(|text| text.len() < 40)?.parse().ok()) {
         return Some(Value::Int(number));
@@ -46,7 +46,7 @@ pub fn abs(subject: Value) -> Option<Value> {
     }
 }
 
-pub fn round<'a>(subject: Value<'a>, passed: Passed<'a>) -> Option<Value<'a>> {
+pub fn round<'a>(subject: Value<'a>, passed: Passed<'_, 'a>) -> Option<Value<'a>> {
     let [precision, method] = passed.bind(["precision", "method"])?;
     let digits = u32::try_from(precision.map_or(Some(0), Value::int)?).ok().filter(|&digits| digits <= 15)?;
     let scale = 10u64.pow(digits) as f64;

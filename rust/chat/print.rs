@@ -1,5 +1,7 @@
 //! `str`, `repr` and `json.dumps`.
 
+use std::fmt::Write;
+
 use super::value::{Budget, MOST_NESTING, Value};
 
 pub struct JsonStyle<'a> {
@@ -119,19 +121,30 @@ impl<'a> Budget<'a> {
     }
 
     fn json_string(&self, mut text: &str, ensure_ascii: bool, out: &mut String) -> Option<()> {
+        self.reserve(text.len() + 2)?;
+        out.reserve(text.len() + 2);
         out.push('"');
-        let escaped = |byte: u8| byte < 0x20 || byte == b'"' || byte == b'\\' || (ensure_ascii && byte >= 0x7f);
-        while let Some(at) = text.bytes().position(escaped) {
-            self.append(out, &text[..at])?;
-            let c = text[at..].chars().next()?;
+        let last_plain = if ensure_ascii { 0x7e } else { 0xff };
+        let escaped = |byte: u8| !(0x20..=last_plain).contains(&byte) | (byte == b'"') | (byte == b'\\');
+        let is_plain = |block: &&[u8; 16]| !block.iter().fold(false, |any, &byte| any | escaped(byte));
+        loop {
+            let skipped = 16 * text.as_bytes().as_chunks().0.iter().take_while(is_plain).count();
+            let plain = skipped + text.bytes().skip(skipped).take_while(|&byte| !escaped(byte)).count();
+            out.push_str(&text[..plain]);
+            let mut rest = text[plain..].chars();
+            let Some(c) = rest.next() else { return self.append(out, "\"") };
             self.reserve(12)?;
-            match "\"\\\n\r\t\x08\x0c".find(c) {
-                Some(index) => out.extend(['\\', b"\"\\nrtbf"[index].into()]),
-                None => out.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
+            match c {
+                '"' | '\\' => out.extend(['\\', c]),
+                '\n' => out.push_str("\\n"),
+                '\r' => out.push_str("\\r"),
+                '\t' => out.push_str("\\t"),
+                '\x08' => out.push_str("\\b"),
+                '\x0c' => out.push_str("\\f"),
+                _ => c.encode_utf16(&mut [0; 2]).iter().try_for_each(|unit| write!(out, "\\u{unit:04x}")).ok()?,
             }
-            text = &text[at + c.len_utf8()..];
+            text = rest.as_str();
         }
-        self.append(out, text).and_then(|()| self.append(out, "\""))
     }
 
     /// Python's stable sort of items by their keys, which must be all strings or all numbers.

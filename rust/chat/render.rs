@@ -1,10 +1,12 @@
 //! Statements: scopes, loops and macros.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::program::{Block, Expr, For, Program, Slot, Start, Statement, Target};
+use super::sequence::Sequence;
 use super::turns::Tracer;
-use super::value::{Budget, Entries, Value};
+use super::value::{Budget, Entries, Few, Value};
 
 /// Of expressions, blocks and macro calls inside each other. Python's own stack is far from full there.
 const MOST_DEPTH: usize = 160;
@@ -19,10 +21,14 @@ pub enum Flow {
 
 pub struct LoopState<'a> {
     source: &'a For,
-    /// The items that its filter has not been asked about. Jinja2 asks as late as it can.
-    untested: &'a [Value<'a>],
-    passed: Vec<Value<'a>>,
+    /// The items that have not been taken, or that its filter has not been asked about. Jinja2 asks as late as it can.
+    untested: Sequence<'a>,
+    /// Those that have passed the filter, and whose turn has not come.
+    ahead: VecDeque<Value<'a>>,
+    previous: Value<'a>,
     index: usize,
+    /// Once it has been asked for.
+    length: Option<usize>,
     /// The macro call that it runs in, or `None` once it has ended.
     call: Option<usize>,
 }
@@ -105,10 +111,7 @@ impl<'a> Renderer<'a> {
     fn statement(&mut self, statement: &'a Statement) -> Option<Flow> {
         match statement {
             Statement::Print(parts) => {
-                for part in parts {
-                    let value = self.value(part)?;
-                    self.budget.print(value, &mut self.out)?;
-                }
+                parts.iter().try_for_each(|part| self.print(part))?;
             }
             Statement::If(branches) => {
                 for (test, body) in branches {
@@ -135,6 +138,21 @@ impl<'a> Renderer<'a> {
         Some(Flow::Next)
     }
 
+    fn print(&mut self, expr: &'a Expr) -> Option<()> {
+        let value = match expr {
+            // Most text is written as a sum, which need not be put together first.
+            Expr::Add(terms) => {
+                let terms = self.values(terms)?;
+                if terms.iter().all(|term| term.str().is_some()) {
+                    return terms.iter().try_for_each(|&term| self.budget.print(term, &mut self.out));
+                }
+                self.sum(&terms)?
+            }
+            _ => self.value(expr)?,
+        };
+        self.budget.print(value, &mut self.out)
+    }
+
     fn assign(&mut self, target: &'a Target, value: Value<'a>) -> Option<()> {
         match target {
             Target::Slot(slot) => self.slots[*slot] = value,
@@ -156,26 +174,34 @@ impl<'a> Renderer<'a> {
     }
 
     /// What iterating over a value gives.
-    pub fn items(&mut self, value: Value<'a>) -> Option<&'a [Value<'a>]> {
-        let items = match value {
-            Value::Undefined => &[],
-            Value::List(items) | Value::Tuple(items) | Value::DictView(items) | Value::Range(items) => items,
-            Value::Dict(pairs) => self.budget.slice(pairs.iter().map(|pair| Some(pair.0)))?,
-            Value::Str(text) => self.budget.slice(text.split_inclusive(|_| true).map(|c| Some(Value::Str(c))))?,
-            Value::Generator(index) => self.generators[index].take()?,
+    fn sequence(&mut self, value: Value<'a>) -> Option<Sequence<'a>> {
+        Some(match value {
+            Value::Undefined => Sequence::Listed(&[]),
+            Value::List(items) | Value::Tuple(items) | Value::DictView(items) => Sequence::Listed(items),
+            Value::Dict(pairs) => Sequence::Listed(self.budget.slice(pairs.iter().map(|pair| Some(pair.0)))?),
+            Value::Generator(index) => Sequence::Listed(self.generators[index].take()?),
+            Value::Range(numbers) => Sequence::Numbers(numbers),
+            Value::Str(text) => Sequence::Characters(text),
             _ => return None,
+        })
+    }
+
+    pub fn items(&mut self, value: Value<'a>) -> Option<&'a [Value<'a>]> {
+        let items = match self.sequence(value)? {
+            Sequence::Listed(items) => items,
+            unlisted => self.budget.slice(unlisted.map(Some))?,
         };
         self.budget.spend(items.len()).map(|()| items)
     }
 
     fn run_loop(&mut self, source: &'a For) -> Option<Flow> {
         let items = self.value(&source.items)?;
-        let (untested, which) = (self.items(items)?, self.loops.len());
-        self.budget.reserve(size_of::<LoopState>() + size_of_val(untested))?;
-        self.loops.push(LoopState { source, untested, passed: Vec::new(), index: 0, call: Some(self.calls) });
-        let (mut index, mut finished_a_turn) = (0, false);
-        while let Some(item) = self.loop_item(which, index)? {
-            self.loops[which].index = index;
+        let (untested, which, call) = (self.sequence(items)?, self.loops.len(), Some(self.calls));
+        let (ahead, previous) = (VecDeque::new(), Value::Undefined);
+        self.loops.push(LoopState { source, untested, ahead, previous, index: 0, length: None, call });
+        let (mut index, mut previous, mut finished_a_turn) = (0, previous, false);
+        while let Some(item) = self.next_item(which)? {
+            (self.loops[which].index, self.loops[which].previous) = (index, previous);
             self.assign(&source.target, item)?;
             if let Some(slot) = source.state {
                 self.slots[slot] = Value::Loop(which);
@@ -187,9 +213,15 @@ impl<'a> Renderer<'a> {
                 Flow::Continue => {}
                 Flow::Break => break,
             }
-            index += 1;
+            (index, previous) = (index + 1, item);
         }
-        (self.loops[which].call, self.loops[which].passed) = (None, Vec::new());
+        // Its place stays taken only if a variable may still refer to it, or to a later one.
+        if source.state.is_none() && self.loops.len() == which + 1 {
+            self.loops.pop();
+        } else {
+            self.budget.reserve(size_of::<LoopState>())?;
+            (self.loops[which].call, self.loops[which].ahead) = (None, VecDeque::new());
+        }
         if finished_a_turn { Some(Flow::Next) } else { self.block(&source.otherwise) }
     }
 
@@ -208,23 +240,34 @@ impl<'a> Renderer<'a> {
     }
 
     /// The inner `None` is past the end.
-    fn loop_item(&mut self, which: usize, index: usize) -> Option<Option<Value<'a>>> {
-        let LoopState { source, untested, call, .. } = self.loops[which];
-        let Some(filter) = &source.filter else { return call.map(|_| untested.get(index).copied()) };
+    #[inline]
+    fn next_item(&mut self, which: usize) -> Option<Option<Value<'a>>> {
+        self.budget.spend(1)?;
+        if self.loops[which].source.filter.is_none() {
+            return Some(self.loops[which].untested.next());
+        }
+        self.look_ahead(which, 1).map(|()| self.loops[which].ahead.pop_front())
+    }
+
+    /// Asks the filter, if there is one, until `count` items have passed it.
+    fn look_ahead(&mut self, which: usize, count: usize) -> Option<()> {
+        let LoopState { source, call, .. } = self.loops[which];
+        let Some(filter) = &source.filter else { return Some(()) };
         // The filter's variables are those of the loop's own call.
         (call == Some(self.calls)).then_some(())?;
-        while self.loops[which].passed.len() <= index {
-            let Some((&item, rest)) = self.loops[which].untested.split_first() else { return Some(None) };
+        while self.loops[which].ahead.len() < count
+            && let Some(item) = self.loops[which].untested.next()
+        {
             self.start(&filter.starts)?;
-            self.loops[which].untested = rest;
             // Jinja2 packs what it has unpacked into a tuple.
             matches!((&filter.target, item), (Target::Slot(_), _) | (_, Value::Tuple(_))).then_some(())?;
             self.assign(&filter.target, item)?;
             if self.value(&filter.test)?.is_true()? {
-                self.loops[which].passed.push(item);
+                self.budget.reserve(if count > 1 { size_of::<Value>() } else { 0 })?;
+                self.loops[which].ahead.push_back(item);
             }
         }
-        Some(Some(self.loops[which].passed[index]))
+        Some(())
     }
 
     pub fn loop_attribute(&mut self, which: usize, name: &str) -> Option<Value<'a>> {
@@ -234,24 +277,36 @@ impl<'a> Renderer<'a> {
             "index0" => number(index),
             "index" => number(index + 1),
             "first" => Some(Value::Bool(index == 0)),
-            "last" => Some(Value::Bool(self.loop_item(which, index + 1)?.is_none())),
-            "nextitem" => Some(self.loop_item(which, index + 1)?.unwrap_or(Value::Undefined)),
-            "previtem" if index == 0 => Some(Value::Undefined),
-            "previtem" => self.loop_item(which, index - 1)?,
+            "previtem" => Some(self.loops[which].previous),
+            "last" | "nextitem" => {
+                self.look_ahead(which, 1)?;
+                let LoopState { ref ahead, mut untested, .. } = self.loops[which];
+                let next = ahead.front().copied().or_else(|| untested.next());
+                Some(if name == "last" { Value::Bool(next.is_none()) } else { next.unwrap_or(Value::Undefined) })
+            }
             "length" | "revindex" | "revindex0" => {
-                self.loop_item(which, usize::MAX - 1)?;
-                let length = self.loops[which].passed.len() + self.loops[which].untested.len();
+                self.look_ahead(which, usize::MAX)?;
+                let LoopState { ahead, untested, length, .. } = &mut self.loops[which];
+                if let (Sequence::Characters(text), None) = (*untested, *length) {
+                    self.budget.scan(text)?;
+                }
+                let length = *length.get_or_insert_with(|| index + 1 + ahead.len() + untested.len());
                 number(if name == "length" { length } else { length - index - usize::from(name == "revindex0") })
             }
             _ => None,
         }
     }
 
-    pub fn call_macro(&mut self, index: usize, positional: &[Value<'a>], named: Entries<'a>) -> Option<Value<'a>> {
+    pub fn call_macro(
+        &mut self,
+        index: usize,
+        positional: &[Value<'a>],
+        named: &[(Value<'a>, Value<'a>)],
+    ) -> Option<Value<'a>> {
         let called = &self.program.macros[index];
         let by_name = called.parameters.get(positional.len()..)?;
         let found = by_name.iter().map(|parameter| self.budget.look_up(named, Value::Str(&parameter.name)));
-        let values: Vec<Option<Value>> =
+        let values: Few<Option<Value>> =
             positional.iter().map(|&value| Some(Some(value))).chain(found).collect::<Option<_>>()?;
         (values.iter().flatten().count() == positional.len() + named.len()).then_some(())?;
         let own: Range<Slot> = called.slots.clone();

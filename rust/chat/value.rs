@@ -1,14 +1,22 @@
 //! Python's values, and the budget that all work on them is charged to.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
 
 use bumpalo::Bump;
+use smallvec::SmallVec;
+
+use super::texts::Growing;
 
 pub type Entries<'a> = &'a [(Value<'a>, Value<'a>)];
 
+/// For what is needed only briefly, since the arena frees nothing before the render ends.
+pub type Few<T> = SmallVec<[T; 6]>;
+
 /// Those that can change are indexes into the renderer's tables.
 #[derive(Clone, Copy)]
+// With a tag of one byte, values are moved in odd pieces, which stalls the processor.
+#[repr(u64)]
 pub enum Value<'a> {
     Undefined,
     None,
@@ -25,7 +33,7 @@ pub enum Value<'a> {
     Dict(Entries<'a>),
     /// A dict's keys, values or items.
     DictView(&'a [Value<'a>]),
-    Range(&'a [Value<'a>]),
+    Range(Numbers),
     Generator(usize),
     Namespace(usize),
     Loop(usize),
@@ -34,29 +42,94 @@ pub enum Value<'a> {
     Function(&'static str),
 }
 
-/// About a tenth of a second. What takes more is left to Jinja2, where a server's time-out works.
-pub const STEPS: usize = 10_000_000;
-/// Of all values and text, and of the input.
-const MOST_BYTES: usize = 128 << 20;
+/// Python's `range`.
+#[derive(Clone, Copy)]
+pub struct Numbers {
+    pub start: i64,
+    step: i32,
+    pub len: u32,
+}
+
+impl Numbers {
+    pub fn new(start: i64, stop: i64, step: i64) -> Option<Self> {
+        let distance = stop.checked_sub(start)?.checked_mul(step.signum())?.max(0).unsigned_abs();
+        let len = (step != 0).then(|| distance.div_ceil(step.unsigned_abs()))?;
+        Some(Self { start, step: step.try_into().ok()?, len: len.try_into().ok()? })
+    }
+
+    pub fn get(self, index: usize) -> Option<i64> {
+        (index < self.len as usize).then(|| self.start + index as i64 * i64::from(self.step))
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = i64> {
+        (0..).map_while(move |index| self.get(index))
+    }
+}
+
 /// Of values inside values.
 pub const MOST_NESTING: usize = 48;
+/// Between two calls of `Limits::may_go_on`. They take about 50 ms.
+const STRETCH: usize = 10_000_000;
+
+/// What takes more is left to Jinja2.
+#[derive(Clone, Copy)]
+pub struct Limits<'a> {
+    pub steps: usize,
+    /// Of all values and text.
+    pub bytes: usize,
+    pub may_go_on: &'a (dyn Fn() -> bool + Sync),
+}
+
+impl Limits<'_> {
+    /// For an input of any size.
+    pub const LEAST: Self = Self { steps: STRETCH, bytes: 128 << 20, may_go_on: &|| true };
+
+    /// They let a template go through the whole input for each item of its lists, so that length alone never ends a render.
+    pub fn for_input(items: usize, bytes: usize) -> Self {
+        let one_pass = 64 * items + bytes / 16;
+        let lists = items.saturating_mul(items).saturating_mul(size_of::<Value>()).min(256 << 20);
+        let steps = one_pass.saturating_mul(items + 256).saturating_add(Self::LEAST.steps);
+        Self { steps, bytes: Self::LEAST.bytes + 16 * bytes + lists, ..Self::LEAST }
+    }
+}
 
 pub struct Budget<'a> {
     pub(super) arena: &'a Bump,
-    pub(super) steps: Cell<usize>,
-    pub(super) bytes: Cell<usize>,
+    /// Those of this stretch, and those after it.
+    steps: Cell<usize>,
+    later_steps: Cell<usize>,
+    bytes: Cell<usize>,
+    limits: Limits<'a>,
+    pub(super) growing: RefCell<Growing>,
     /// As `Program::printable`.
     pub(super) printable: &'a [u32],
 }
 
 impl<'a> Budget<'a> {
-    pub fn new(arena: &'a Bump, steps: usize) -> Self {
-        Self { arena, steps: Cell::new(steps), bytes: Cell::new(MOST_BYTES), printable: &[] }
+    pub fn new(arena: &'a Bump, limits: Limits<'a>) -> Self {
+        let first = limits.steps.min(STRETCH);
+        let [steps, later_steps, bytes] = [first, limits.steps - first, limits.bytes].map(Cell::new);
+        Self { arena, steps, later_steps, bytes, limits, growing: RefCell::default(), printable: &[] }
+    }
+
+    pub fn bytes_used(&self) -> usize {
+        self.limits.bytes - self.bytes.get()
     }
 
     #[inline]
     pub fn spend(&self, steps: usize) -> Option<()> {
-        self.steps.set(self.steps.get().checked_sub(steps)?);
+        match self.steps.get().checked_sub(steps) {
+            Some(left) => self.steps.set(left),
+            None => self.next_stretch(steps)?,
+        }
+        Some(())
+    }
+
+    #[cold]
+    fn next_stretch(&self, steps: usize) -> Option<()> {
+        let left = self.later_steps.take().checked_sub(steps).filter(|_| (self.limits.may_go_on)())?;
+        self.steps.set(left.min(STRETCH));
+        self.later_steps.set(left - self.steps.get());
         Some(())
     }
 
@@ -78,19 +151,25 @@ impl<'a> Budget<'a> {
         self.reserve(text.len()).map(|()| out.push_str(text))
     }
 
+    #[inline]
     pub fn text(&self, text: &str) -> Option<&'a str> {
         self.reserve(text.len())?;
         Some(self.arena.try_alloc_str(text).ok()?)
     }
 
     pub fn slice<T: Copy>(&self, items: impl IntoIterator<Item = Option<T>>) -> Option<&'a [T]> {
-        let mut slice = bumpalo::collections::Vec::new_in(self.arena);
+        let mut all = Few::new();
         for item in items {
-            // The vector may have to move.
-            self.reserve(3 * size_of::<T>())?;
-            slice.push(item?);
+            self.reserve(size_of::<T>())?;
+            all.push(item?);
         }
-        Some(slice.into_bump_slice())
+        Some(self.arena.try_alloc_slice_copy(&all).ok()?)
+    }
+
+    #[inline]
+    pub fn copied<T: Copy>(&self, items: &[T]) -> Option<&'a [T]> {
+        self.reserve(size_of_val(items))?;
+        Some(self.arena.try_alloc_slice_copy(items).ok()?)
     }
 
     /// `==`.
@@ -153,7 +232,7 @@ impl<'a> Budget<'a> {
 
     /// As `dict(pairs)`: a later value takes an earlier key's place.
     pub fn dict(&self, pairs: impl IntoIterator<Item = (Value<'a>, Value<'a>)>) -> Option<Value<'a>> {
-        let mut unique = Vec::<(Value, Value)>::new();
+        let mut unique = Few::<(Value, Value)>::new();
         for (key, value) in pairs {
             matches!(key, Value::Str(_) | Value::Int(_)).then_some(())?;
             match self.look_up(&unique, key)? {
@@ -161,7 +240,7 @@ impl<'a> Budget<'a> {
                 None => unique.push((key, value)),
             }
         }
-        self.slice(unique.into_iter().map(Some)).map(Value::Dict)
+        self.copied(&unique).map(Value::Dict)
     }
 }
 
@@ -206,7 +285,8 @@ impl<'a> Value<'a> {
             Int(number) => number != 0,
             Float(number) => number != 0.0,
             Str(text) | Markup(text) => !text.is_empty(),
-            List(items) | Tuple(items) | DictView(items) | Range(items) => !items.is_empty(),
+            List(items) | Tuple(items) | DictView(items) => !items.is_empty(),
+            Range(numbers) => numbers.len > 0,
             Dict(pairs) => !pairs.is_empty(),
             Big(_) | Generator(_) | Namespace(_) | Macro(_) | Function(_) => true,
             // It would read the loop to its end.

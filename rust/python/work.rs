@@ -31,6 +31,12 @@ pub fn read_environment(py: Python) -> PyResult<()> {
     Ok(())
 }
 
+/// For long work that has released the GIL. It raises for Ctrl-C.
+pub fn check_signals() -> PyResult<()> {
+    exit::guard_thread();
+    Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))
+}
+
 /// Counts the small `steps` of a long loop that holds the GIL. Now and then it runs some Python code, which
 /// is where the interpreter hands over to a waiting thread, and raises for Ctrl-C.
 #[inline]

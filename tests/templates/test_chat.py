@@ -1,20 +1,18 @@
 """Chat templates are rendered natively as Jinja2 renders them, and otherwise by transformers."""
 
-import contextlib
 import copy
 import enum
 import operator
 import os
 import re
 import time
-from unittest import mock
 
 import jinja2
 import numpy as np
 import pytest
 import tokpool
 import zoo
-from same import SANITIZING, assert_same, is_qualified, qualifies
+from same import SANITIZING, assert_same, is_qualified, jinja_renders, qualifies
 from template_maker import Maker
 from transformers import tokenization_utils_base
 from transformers.utils.chat_template_utils import _compile_jinja_template
@@ -29,15 +27,6 @@ TOOL = {"name": "f", "parameters": {"x": [1.0, 1e22, 10**30, None]}}
 
 def slow_renders(tok):
     return sum(n for call, n in tokpool.info(tok)["slow_calls"].items() if call.startswith("apply_chat_template"))
-
-
-@contextlib.contextmanager
-def jinja_renders():
-    """A list with an entry for each time that Jinja2 renders."""
-    with mock.patch.object(
-        jinja2.Template, "new_context", autospec=True, side_effect=jinja2.Template.new_context
-    ) as spy:
-        yield spy.call_args_list
 
 
 def outcome(tok, *args, **kwargs):
