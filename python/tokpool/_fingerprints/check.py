@@ -51,6 +51,7 @@ IN_PYTHON = {
     # Only its look at the ids, for where `_decode` is not known.
     "unbatching": Replacement("unbatching", ("decode",), ("_decode",)),
     "apply_chat_template": Replacement("chats", ("apply_chat_template",), (*_LEFT_BY_CHATS, "_mark_chat_inputs")),
+    "get_chat_template": Replacement("chats", ("get_chat_template",)),
     "sanitizing": Replacement("chats", ("apply_chat_template", "__call__"), (*_LEFT_BY_CHATS, "convert_tokens_to_ids")),
     # Over tiktoken. transformers turns each id into its token, and then each token into its id.
     "round trip": Replacement("ranks", ("_encode_plus",), ("encode", "prepare_for_model", "encode_marked_chat")),

@@ -13,7 +13,7 @@ from tokpool._templates import hook
 from tokpool._templates import template as templates
 from tokpool._templates import tools as functions
 from tokpool._templates.sanitizing import Sanitizer, refuse_if_ignored
-from tokpool._templates.template import CONTINUATION, DeclinedError, Rendered
+from tokpool._templates.template import CONTINUATION, DeclinedError, Rendered, Template
 
 _SEQUENCES = (list, tuple)
 _GENERATION = re.compile(r"\{%-?\s*generation\s*-?%\}")
@@ -86,9 +86,11 @@ def known(
     )
     if is_odd_mix or not (is_one_chat_or_batch and has_usual_data and has_usual_keywords):
         raise DeclinedError("its arguments have no native form")
-    source = hook.plain(tokenizer.get_chat_template(chat_template, tools))
-    if type(source) is not str or not _native.native_templates():
-        raise DeclinedError(templates.why_not_native() or "the template is no str")
+    own = tokenizer.chat_template
+    source = own if chat_template is None else chat_template
+    if type(source) is not str or isinstance(own, dict) or why_unknown("get_chat_template"):
+        source = hook.plain(tokenizer.get_chat_template(chat_template, tools))
+    template = templates.native(source)
     if masks and not _GENERATION.search(source):
         raise DeclinedError("the template has no generation block")
 
@@ -97,14 +99,15 @@ def known(
         conversation, tools, documents, kwargs = sanitizer.mark([conversation, tools, documents, kwargs])
 
     given = tokenizer.special_tokens_map
-    schemas = None if tools is None else list(map(functions.schema, tools))
-    given.update(kwargs, tools=schemas, documents=documents, add_generation_prompt=add_generation_prompt)
-    render = functools.partial(_continuing if continue_final_message else _render, source, given)
+    given |= kwargs
+    given["tools"] = None if tools is None else list(map(functions.schema, tools))
+    given["documents"], given["add_generation_prompt"] = documents, add_generation_prompt
+    render = _continuing if continue_final_message else _render
     if batched := isinstance(conversation[0], _SEQUENCES):
-        texts, generations, _ = zip(*map(render, conversation), strict=True)
+        texts, generations, _ = zip(*map(functools.partial(render, template, given), conversation), strict=True)
         text: Any = list(texts)
     else:
-        text, blocks, _ = render(conversation)
+        text, blocks, _ = render(template, given, conversation)
         generations = (blocks,)
     if not tokenize:
         return text
@@ -130,18 +133,18 @@ def _are_dicts(values: Any) -> bool:
     return type(values) in _SEQUENCES and all(type(value) is dict for value in values)
 
 
-def _render(source: str, given: dict[str, Any], messages: Any) -> Rendered:
-    if rendered := templates.native(source).render(messages, given, prepare=True):
+def _render(template: Template, given: dict[str, Any], messages: Any) -> Rendered:
+    if rendered := template.render(messages, given, prepare=True):
         return rendered
     raise DeclinedError("the template raised, ran long, or met what has no native form")
 
 
-def _continuing(source: str, given: dict[str, Any], messages: Any) -> Rendered:
+def _continuing(template: Template, given: dict[str, Any], messages: Any) -> Rendered:
     """The text up to the end of the last message's content, which a tag marks."""
     content = messages[-1].get("content") if messages and _are_dicts(messages) else None
-    if type(content) is not str or "content" not in source:
+    if type(content) is not str or "content" not in template.source:
         raise DeclinedError("the final message is not plain text")
-    text = _render(source, given, [*messages[:-1], messages[-1] | {"content": content + CONTINUATION}])[0]
+    text = _render(template, given, [*messages[:-1], messages[-1] | {"content": content + CONTINUATION}])[0]
     if CONTINUATION.strip() not in text or content.strip() not in text:
         raise DeclinedError("the template drops the final message")
     return templates.without_continuation(text), [], None

@@ -55,7 +55,7 @@ class Template:
         from tokpool._templates import lowering
 
         # Compiling finds errors that parsing does not.
-        self.jinja = compile_with_jinja(source)
+        self.source, self.jinja = source, compile_with_jinja(source)
         environment = self.jinja.environment
         tree = environment.parse(source)
         program, self._time_formats = lowering.lower(tree)
