@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::assemble::Template;
+use crate::config::CHAT_CACHE_BYTES;
 use crate::decode::Decoding;
 use crate::error::{Result, contain};
 use crate::fast::{Alphabet, Encoder, Normalizer, Splitter, Verdict, Words};
@@ -57,6 +58,7 @@ pub struct Info {
     pub word_cache_bytes: usize,
     pub chat_cache_bytes: usize,
     pub chat_cache_capacity: usize,
+    pub turns_reused: usize,
 }
 
 impl Pipeline {
@@ -124,12 +126,14 @@ impl Pipeline {
     }
 
     pub fn info(&self) -> Info {
-        let caches = |size: fn(&Words) -> usize| self.words.as_deref().map_or(0, size);
+        let words = self.words.as_deref().ok();
+        let turns = words.and_then(|words| words.turns.as_ref());
         Info {
             fast: self.fast.as_deref().map(Encoder::describe).map_err(String::clone),
-            word_cache_bytes: caches(|words| words.cache_bytes()),
-            chat_cache_bytes: caches(|words| words.turns.bytes()),
-            chat_cache_capacity: caches(|words| words.turns.capacity),
+            word_cache_bytes: words.map_or(0, Words::cache_bytes),
+            chat_cache_bytes: turns.map_or(0, |turns| turns.bytes()),
+            chat_cache_capacity: turns.map_or(0, |_| CHAT_CACHE_BYTES.get()),
+            turns_reused: turns.map_or(0, |turns| turns.reused()),
         }
     }
 }

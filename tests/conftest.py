@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
+import tokpool
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
@@ -30,3 +31,10 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if group := config.getoption("--qualify"):
         items[:] = [item for item in items if any(group in mark.args for mark in item.iter_markers("qualifies"))]
+
+
+@pytest.fixture
+def restored_settings():
+    before = tokpool.configure()
+    yield
+    tokpool.configure(**before)

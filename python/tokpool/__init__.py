@@ -7,6 +7,7 @@ from tokpool._info import Info, info
 from tokpool._load import from_pretrained, wrap
 from tokpool._native import DecodeStream, __version__
 from tokpool._patch import patch
+from tokpool._scope import cache_scope
 from tokpool._shim.interface import Tokenizer
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Info",
     "Tokenizer",
     "__version__",
+    "cache_scope",
     "configure",
     "from_pretrained",
     "info",

@@ -2,10 +2,12 @@
 
 import os
 import sys
+from typing import Any, Literal
 
 from tokpool import _native
 
-_FLAGS = ("chat_cache", "native_templates")
+# These settings' values, by the number that native code has for each.
+_CHOICES: dict[str, tuple[Any, ...]] = {"chat_cache": (False, True, "scoped"), "native_templates": (False, True)}
 _SWITCH = {"true": 1, "on": 1, "yes": 1, "false": 0, "off": 0, "no": 0}
 
 
@@ -16,34 +18,42 @@ def configure(
     max_overflow_tokens: int | None = None,
     cache_bytes: int | None = None,
     corpus_cache_bytes: int | None = None,
-    chat_cache: bool | None = None,
+    chat_cache: bool | Literal["scoped"] | None = None,
+    chat_cache_bytes: int | None = None,
     threads: int | None = None,
     native_templates: bool | None = None,
-) -> dict[str, int]:
+) -> dict[str, Any]:
     """Change the given settings for this process, and return all of them.
 
-    Each also has an environment variable, such as `TOKPOOL_CHAT_CACHE=0`, which is read on import.
+    Each also has an environment variable, such as `TOKPOOL_THREADS=1`, which is read on import.
     `cache_bytes` applies to tokenizers loaded afterwards, and the others at once.
     """
     given = {name: value for name, value in locals().items() if value is not None}
-    for name, value in given.items():
-        if not isinstance(value, int):
-            raise TypeError(f"{name} must be an int, not {type(value).__name__}")
-        if not 0 <= value <= sys.maxsize:
-            raise ValueError(f"{name} must be between 0 and {sys.maxsize}, not {value}")
-    for name, value in given.items():
-        _native.set_setting(name, value)
+    for name, number in {name: _number(name, value) for name, value in given.items()}.items():
+        _native.set_setting(name, number)
     settings = _native.settings()
-    return settings | {name: bool(settings[name]) for name in _FLAGS}
+    return settings | {name: choices[settings[name]] for name, choices in _CHOICES.items()}
+
+
+def _number(name: str, value: Any) -> int:
+    choices = _CHOICES.get(name, ())
+    if isinstance(value, str) and value in choices:
+        return choices.index(value)
+    if not isinstance(value, int):
+        wanted = " or ".join(map(repr, choices)) or "an int"
+        raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
+    if not 0 <= value <= sys.maxsize:
+        raise ValueError(f"{name} must be between 0 and {sys.maxsize}, not {value}")
+    return bool(value) if choices else value
 
 
 def _read_environment() -> None:
     for name in _native.settings():
         variable = f"TOKPOOL_{name.upper()}"
         if text := os.environ.get(variable, "").strip():
-            value = _SWITCH.get(text.lower(), text) if name in _FLAGS else text
+            value: Any = _SWITCH.get(text.lower(), text) if name in _CHOICES else text
             try:
-                configure(**{name: int(value)})  # type: ignore[arg-type]
+                configure(**{name: value if value in _CHOICES.get(name, ()) else int(value)})
             except ValueError:
                 raise ValueError(f"{variable} must be a whole number from 0 up, not {text!r}") from None
 

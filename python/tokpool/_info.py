@@ -22,6 +22,7 @@ class Info(TypedDict):
     word_cache_bytes: NotRequired[int]
     chat_cache_bytes: NotRequired[int]
     chat_cache_capacity: NotRequired[int]
+    turns_reused: NotRequired[int]
     batch_threads: NotRequired[int]
 
 

@@ -96,7 +96,7 @@ impl Chunk {
                 memory::reserve(&mut self.ids, 1);
                 self.ids.push(id);
             } else {
-                fast.encode(*text, options.split_special_tokens, &mut self.ids)?;
+                fast.encode(*text, options.split_special_tokens, options.scope, &mut self.ids)?;
             }
         }
         self.offsets.push(self.ids.len() as u32);

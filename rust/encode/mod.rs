@@ -12,6 +12,7 @@ use tokenizers::{PaddingParams, TruncationParams};
 use crate::assemble::{Layout, Row, truncate};
 use crate::error::{Error, Result};
 use crate::fast::Quota;
+pub use crate::fast::Scope;
 use crate::parallel::{self, effort};
 use crate::pipeline::Pipeline;
 use crate::tokens::{Item, Tokens};
@@ -30,6 +31,8 @@ pub struct Options {
     pub aligned: bool,
     /// Whether overflow windows are wanted at once.
     pub overflow: bool,
+    /// Whose chat turns may be reused.
+    pub scope: Option<Scope>,
 }
 
 impl Options {
@@ -94,7 +97,7 @@ impl Whole<'_> {
 #[inline]
 pub fn whole<'a>(pipeline: &'a Pipeline, text: &Input, options: &Options) -> Result<Whole<'a>> {
     let layout = pipeline.template.layout(false, options.add_special_tokens)?;
-    let first = text.admit().and_then(|()| tokens(pipeline, text, options.split_special_tokens, None));
+    let first = text.admit().and_then(|()| tokens(pipeline, text, options.split_special_tokens, None, options.scope));
     Ok(Whole { tokens: Item { first: first.map_err(|error| error.at("text"))?, second: None }, layout })
 }
 
@@ -129,7 +132,7 @@ fn item(pipeline: &Pipeline, given: &Item<Input>, options: &Options) -> Result<E
             let encoded = match must_align {
                 true => aligned(pipeline, input, split, package_stop::of(options.truncation.as_ref(), which))
                     .map(|aligned| Tokens::Aligned(Box::new(aligned))),
-                false => tokens(pipeline, input, split, quota),
+                false => tokens(pipeline, input, split, quota, options.scope),
             };
             encoded.map_err(named(which))
         })

@@ -6,13 +6,15 @@ use super::SHORT;
 use super::package_stop::Stop;
 use crate::config::MAX_TEXT_CHARS;
 use crate::error::Result;
-use crate::fast::Quota;
+use crate::fast::{Quota, Scope};
 use crate::pipeline::Pipeline;
 use crate::text::Text;
 use crate::tokens::{Aligned, Tokens};
 use crate::{general, memory};
 
 const WORDS_AT_ONCE: usize = 128;
+/// In ordinary text.
+const MOST_CHARS_PER_TOKEN: usize = 8;
 
 pub enum Input<'a> {
     Text(Text<'a>),
@@ -43,14 +45,23 @@ impl Input<'_> {
 
 /// The tokens at the least cost. With a quota, they may be only those at the end that is kept.
 #[inline]
-pub fn tokens(pipeline: &Pipeline, input: &Input, split_special_tokens: bool, quota: Option<Quota>) -> Result<Tokens> {
+pub fn tokens(
+    pipeline: &Pipeline,
+    input: &Input,
+    split_special_tokens: bool,
+    quota: Option<Quota>,
+    scope: Option<Scope>,
+) -> Result<Tokens> {
     let (Ok(fast), Input::Text(_) | Input::Words(_)) = (&pipeline.fast, input) else {
         // They are kept whole, because dropout would not give the same tokens twice.
         return Ok(Tokens::Aligned(Box::new(aligned(pipeline, input, split_special_tokens, None)?)));
     };
     let mut ids = Vec::new();
     match (input, quota) {
-        (Input::Text(text), Some(quota)) => fast.encode_within(*text, split_special_tokens, quota, &mut ids)?,
+        // Turns are found from the text's start on, so a chat that may fit is not cut.
+        (Input::Text(text), Some(quota)) if scope.is_none() || text.len() / MOST_CHARS_PER_TOKEN > quota.tokens => {
+            fast.encode_within(*text, split_special_tokens, quota, &mut ids)?;
+        }
         (Input::Words(words), _) if words.iter().all(|word| word.len() <= SHORT) => {
             for words in words.chunks(WORDS_AT_ONCE) {
                 let (more, _) = fast.encode_group(words, split_special_tokens)?;
@@ -58,7 +69,7 @@ pub fn tokens(pipeline: &Pipeline, input: &Input, split_special_tokens: bool, qu
                 ids.extend(more);
             }
         }
-        _ => input.texts().iter().try_for_each(|text| fast.encode(*text, split_special_tokens, &mut ids))?,
+        _ => input.texts().iter().try_for_each(|text| fast.encode(*text, split_special_tokens, scope, &mut ids))?,
     }
     Ok(Tokens::Ids(ids))
 }

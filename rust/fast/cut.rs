@@ -71,7 +71,7 @@ impl Encoder {
             };
             let place = if part.start == 0 { Place::Start } else { Place::AfterCut };
             before = ids.len();
-            self.encode_part(text.slice(part), place, split_special_tokens, ids).map_err(whole)?;
+            self.encode_part(text.slice(part), place, split_special_tokens, None, ids).map_err(whole)?;
             if quota.dropped == Left {
                 ids.rotate_left(before);
             }

@@ -26,6 +26,8 @@ use crate::memory;
 use crate::parallel::pool::{Pool, Reusable};
 use crate::parallel::{self, effort};
 use crate::text::Text;
+use cache::chat::Conversation;
+pub use cache::chat::Scope;
 pub use cut::Quota;
 use draft::Passage;
 use matcher::Matcher;
@@ -144,27 +146,53 @@ impl Encoder {
 
     /// Appends the ids of `text`.
     #[inline]
-    pub fn encode(&self, text: Text, split_special_tokens: bool, ids: &mut Vec<u32>) -> Result<()> {
+    pub fn encode(
+        &self,
+        text: Text,
+        split_special_tokens: bool,
+        scope: Option<Scope>,
+        ids: &mut Vec<u32>,
+    ) -> Result<()> {
         // A chat's ids come turn by turn, and would be copied each time that they outgrew their room.
         memory::reserve(ids, text.len() / 3 + 16);
-        self.encode_part(text, Place::Start, split_special_tokens, ids)
+        let Some((scope, turns)) = scope.zip(self.words.turns.as_ref()) else {
+            return self.encode_part(text, Place::Start, split_special_tokens, None, ids);
+        };
+        let mut conversation = turns.conversation(scope);
+        self.encode_part(text, Place::Start, split_special_tokens, Some(&mut conversation), ids)?;
+        conversation.finish();
+        Ok(())
     }
 
-    fn encode_part(&self, text: Text, place: Place, split_special_tokens: bool, ids: &mut Vec<u32>) -> Result<()> {
+    fn encode_part(
+        &self,
+        text: Text,
+        place: Place,
+        split_special_tokens: bool,
+        mut conversation: Option<&mut Conversation>,
+        ids: &mut Vec<u32>,
+    ) -> Result<()> {
         POOL.with(|Scratch { utf8, stages: Stages { origins, normalize, split, model, .. } }| {
             let source = self.source(text.to_utf8(utf8)?, place, origins);
             self.pieces(source, place, split_special_tokens, normalize, |piece| {
                 let mut encode = |ids: &mut Vec<u32>| self.encode_piece(&piece, split, model, ids);
-                match piece.token {
-                    Some(id) => {
+                let Passage { text, origins } = piece.passage;
+                match (piece.token, conversation.as_deref_mut().filter(|_| piece.beside_token)) {
+                    (Some(id), conversation) => {
+                        conversation.into_iter().for_each(|conversation| conversation.pass(id));
                         memory::reserve(ids, 1);
                         ids.push(id);
                     }
-                    None if piece.beside_token && piece.passage.origins.is_none_or(|origins| origins[0] > 0) => {
-                        let place = if piece.passage.origins.is_some() { Place::AfterToken } else { piece.place };
-                        self.words.turns.encode(piece.passage.text, self.splitter.tag(place), ids, encode);
+                    (None, None) => encode(ids),
+                    // Its ids depend on which of its bytes stand for the input's first character.
+                    (None, Some(conversation)) if origins.is_some_and(|origins| origins[0] == 0) => {
+                        conversation.pass(text);
+                        encode(ids);
                     }
-                    None => encode(ids),
+                    (None, Some(conversation)) => {
+                        let place = if origins.is_some() { Place::AfterToken } else { piece.place };
+                        conversation.encode(text, self.splitter.tag(place), ids, encode);
+                    }
                 }
             })
         })

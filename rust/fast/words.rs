@@ -15,7 +15,7 @@ use crate::memory;
 use crate::vocabulary::Vocabulary;
 
 /// A small vocabulary has few words to remember, so it gets less than the whole budget.
-const CACHE_BYTES_PER_TOKEN: usize = 1024;
+const CACHE_BYTES_PER_TOKEN: usize = 512;
 
 /// Making this much of a cache takes about as long as one miss.
 const BYTES_PER_MISS: usize = 64;
@@ -43,15 +43,16 @@ pub struct Words {
     /// Takes that one's place when a corpus's words do not fit there.
     larger_cache: OnceBox<WordCache>,
     is_growing: AtomicBool,
-    pub turns: ChatCache,
+    /// `None` if caching is off, which also keeps the cache of words small.
+    pub turns: Option<ChatCache>,
 }
 
 impl Words {
     pub fn new(vocabulary: &Arc<Vocabulary>, alphabet: Alphabet) -> Verdict<Self> {
         let (model, seeds) = Model::new(vocabulary, alphabet)?;
         let alphabet = if model.takes_bytes() { Alphabet::Bytes } else { Alphabet::Chars };
-        let half = CACHE_BYTES.get().min(vocabulary.size() * CACHE_BYTES_PER_TOKEN) / 2;
-        let cache = WordCache::new(half);
+        let bytes = CACHE_BYTES.get().min(vocabulary.size() * CACHE_BYTES_PER_TOKEN);
+        let cache = WordCache::new(bytes);
         cache.seed(&seeds);
         Ok(Self {
             alphabet,
@@ -59,7 +60,7 @@ impl Words {
             cache,
             larger_cache: OnceBox::new(),
             is_growing: false.into(),
-            turns: ChatCache::new(half),
+            turns: (bytes > 0).then(ChatCache::default),
         })
     }
 
@@ -75,7 +76,7 @@ impl Words {
     /// Changes to the larger cache once misses have cost about what its page faults will.
     pub fn grow_cache(&self) {
         let size = CORPUS_CACHE_BYTES.get();
-        let is_wanted = !self.is_growing.load(Relaxed) && self.turns.capacity > 0 && size > self.cache.bytes();
+        let is_wanted = !self.is_growing.load(Relaxed) && self.turns.is_some() && size > self.cache.bytes();
         // One thread makes it, and the others go on with the smaller cache meanwhile.
         if is_wanted && self.cache.writes() > size / BYTES_PER_MISS && !self.is_growing.swap(true, Relaxed) {
             memory::claim(size, 1);

@@ -17,6 +17,7 @@ use crate::python::convert::ints::Ints;
 use crate::python::convert::outputs::{self, Object};
 use crate::python::convert::rows::Rows;
 use crate::python::convert::strings::{Strings, kept};
+use crate::python::scope;
 use crate::python::work::run;
 use crate::tokens::Item;
 
@@ -255,6 +256,7 @@ impl Engine {
             split_special_tokens,
             truncation: truncation.and_then(Truncation::params),
             padding: padding.and_then(Padding::params),
+            scope: scope::current(py),
             ..Options::default()
         };
         Ok(Rows { batch: slf.get().batch(py, &items, options)?, engine: slf, items })
@@ -289,6 +291,7 @@ impl Engine {
         entries.set_item("word_cache_bytes", info.word_cache_bytes)?;
         entries.set_item("chat_cache_bytes", info.chat_cache_bytes)?;
         entries.set_item("chat_cache_capacity", info.chat_cache_capacity)?;
+        entries.set_item("turns_reused", info.turns_reused)?;
         Ok(entries)
     }
 }

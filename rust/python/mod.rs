@@ -7,6 +7,7 @@ mod dispatch;
 mod engine;
 mod exit;
 mod extras;
+mod scope;
 mod work;
 
 use pyo3::exceptions::{PyMemoryError, PyOverflowError, PyTypeError, PyValueError};
@@ -50,6 +51,7 @@ mod _native {
         extras::ranks::{encode_ranked, engine_of_ranks, may_have_run},
         extras::spans::{Layout, Trace, token_spans},
         extras::stream::{DecodeStream, new_stream},
+        scope::{scope_number, scope_variable},
     };
     use super::{convert::inputs, work};
     use crate::encode::{Input, package_stop};

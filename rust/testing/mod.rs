@@ -92,9 +92,12 @@ pub fn compare_on(data: &[u8]) {
 fn compare(pipeline: &Pipeline, oracle: &General, text: &str, split_special_tokens: bool, count: usize, context: &str) {
     let units: Vec<u32> = text.chars().map(u32::from).collect();
     let input = Input::Text(Text::Ucs4(&units));
-    let fast = |quota| {
-        crate::error::contain(|| Ok(encode::tokens(pipeline, &input, split_special_tokens, quota)?.ids().to_vec()))
+    let tokens = |quota, scope| {
+        crate::error::contain(|| {
+            Ok(encode::tokens(pipeline, &input, split_special_tokens, quota, scope)?.ids().to_vec())
+        })
     };
+    let fast = |quota| tokens(quota, None);
     let mut want = Aligned::default();
     // Where the crate fails, any result will do.
     if oracle.encode(text, split_special_tokens, &mut want).is_err() {
@@ -102,6 +105,9 @@ fn compare(pipeline: &Pipeline, oracle: &General, text: &str, split_special_toke
     }
     let all = &want.ids[..];
     at_each_level(|| assert_eq!(fast(None).as_deref(), Ok(all), "ids of {context}"));
+    for pass in ["stored", "reused"] {
+        assert_eq!(tokens(None, Some(encode::Scope(1))).as_deref(), Ok(all), "{pass} turns of {context}");
+    }
     assert_eq!(
         encode::aligned(pipeline, &input, split_special_tokens, None).as_ref(),
         Ok(&want),

@@ -106,6 +106,7 @@ fn truncation_stops_early_on_both_sides() {
                 &Input::Text(Text::Ucs4(&units)),
                 false,
                 Some(Quota { tokens: 50, dropped: drop }),
+                None,
             );
             assert!(tokens.unwrap().ids().len() < 1000, "{name} {drop:?}");
         }

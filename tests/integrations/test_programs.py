@@ -40,7 +40,7 @@ def report(*_):
     import tokpool
     gc.unfreeze()
     found = [tokpool.info(each) for each in gc.get_objects() if issubclass(type(each), tokpool.Tokenizer)]
-    print("tokenizers:", [(info["path"], info["chat_cache_bytes"] > 0) for info in found], flush=True)
+    print("tokenizers:", [(info["path"], info["tokens_encoded"] > 0) for info in found], flush=True)
 signal.signal(signal.SIGUSR1, report)
 """
 

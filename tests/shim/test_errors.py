@@ -14,13 +14,6 @@ from transformers import ByT5Tokenizer
 LONG = "one two three four five six seven " * 3
 
 
-@pytest.fixture
-def restored_settings():
-    before = tokpool.configure()
-    yield
-    tokpool.configure(**before)
-
-
 @pytest.mark.parametrize("name", ["bert", "dropout", "python part"])
 @pytest.mark.parametrize(
     ("call", "kind", "message"),
@@ -91,16 +84,6 @@ def test_the_limit_on_text_can_be_moved(restored_settings):
             call()
     with pytest.raises(ValueError, match="threads must be between"):
         tokpool.configure(threads=-1)
-
-
-def test_the_chat_cache_can_be_switched_off(restored_settings):
-    _, tok = zoo.fresh_pair("qwen")
-    tokpool.configure(chat_cache=False)
-    ids = tok.encode(zoo.TEXT + "</s>")
-    assert tokpool.info(tok)["chat_cache_bytes"] == 0
-    tokpool.configure(chat_cache=True)
-    assert tok.encode(zoo.TEXT + "</s>") == tok.encode(zoo.TEXT + "</s>") == ids
-    assert tokpool.info(tok)["chat_cache_bytes"] > 0
 
 
 @pytest.mark.slow

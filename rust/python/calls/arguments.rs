@@ -12,6 +12,7 @@ use super::{Call, flag, optional, size, word};
 use crate::encode::Options;
 use crate::python::convert::inputs::{self, Held, padding_side, truncation_side, truncation_strategy};
 use crate::python::convert::outputs::Object;
+use crate::python::scope;
 use crate::tokens::Item;
 
 /// transformers takes a `model_max_length` above this for no limit.
@@ -267,6 +268,7 @@ impl<'py> Arguments<'py> {
             padding,
             aligned: self.offsets || self.aligned,
             overflow: self.overflow,
+            scope: scope::current(py),
         })
     }
 

@@ -12,7 +12,7 @@ use crate::python::convert::inputs;
 use crate::python::convert::outputs::{self, Object};
 use crate::python::convert::rows::{self, Rows};
 use crate::python::dispatch::shim::shim;
-use crate::python::work;
+use crate::python::{scope, work};
 use crate::tokens::Item;
 
 pub fn encode<'py>(call: &Call<'_, 'py>) -> Served<'py> {
@@ -46,7 +46,7 @@ fn bare_text<'a, 'py>(call: &Call<'a, 'py>) -> Option<(&'a Bound<'py, PyString>,
         Some(_) => return None,
     };
     let split_special_tokens = flag(&call.attribute(intern!(py, "split_special_tokens"))?)?;
-    let options = Options { add_special_tokens, split_special_tokens, ..Options::default() };
+    let options = Options { add_special_tokens, split_special_tokens, scope: scope::current(py), ..Options::default() };
     (!call.state.is_retired()).then_some((text.cast().ok()?, options))
 }
 

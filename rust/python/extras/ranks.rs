@@ -15,7 +15,7 @@ use crate::python::convert::inputs;
 use crate::python::convert::outputs::{NewList, Object};
 use crate::python::counts::Counts;
 use crate::python::engine::Engine;
-use crate::python::work;
+use crate::python::{scope, work};
 use crate::tokens::{Item, Tokens};
 use crate::vocabulary::Vocabulary;
 
@@ -49,9 +49,11 @@ pub fn encode_ranked<'py>(
 ) -> PyResult<Object<'py>> {
     let (py, pipeline) = (text.py(), &engine.pipeline);
     let given = [Item { first: Input::Text(inputs::text(text)?), second: None }];
+    let scope = scope::current(py);
     let ids = work::run(py, encode::effort(pipeline, &given, false), || {
         given[0].first.admit()?;
-        let mut ids = match parallel::alone(|| encode::tokens(pipeline, &given[0].first, !with_specials, None))? {
+        let mut ids = match parallel::alone(|| encode::tokens(pipeline, &given[0].first, !with_specials, None, scope))?
+        {
             Tokens::Ids(ids) => ids,
             other => other.ids().to_vec(),
         };
