@@ -19,6 +19,7 @@ from tokpool import _load, _native
 from tokpool._info import info
 from tokpool._shim.interface import Tokenizer
 from tokpool._tiktoken import tokenizer as ranked
+from tokpool.integrations._vllm_turns import reuse_turns
 from tokpool.integrations.vllm import MODE
 
 logger = init_logger("vllm.tokpool")
@@ -56,7 +57,9 @@ def renderer(mode: str, config: Any, tokenizer: Any) -> Any:
     if tokenizer is not None:
         _report(tokenizer, model.tokenizer, mode)
     _fingerprint_as_without_the_flag()
-    return RENDERER_REGISTRY.load_renderer(mode, config, tokenizer)
+    loaded = RENDERER_REGISTRY.load_renderer(mode, config, tokenizer)
+    reuse_turns(loaded)
+    return loaded
 
 
 def _report(tokenizer: Any, name: str, mode: str) -> None:

@@ -1,12 +1,15 @@
 """`TOKPOOL_SGLANG=1 python -m sglang.launch_server ...`."""
 
+import contextlib
 import importlib
 import logging
 import os
+from collections.abc import Callable
 from typing import Any
 
 from tokpool import _load
 from tokpool._info import info
+from tokpool._scope import cache_scope
 from tokpool._state import is_pooled
 
 logger = logging.getLogger(__name__)
@@ -14,6 +17,7 @@ logger = logging.getLogger(__name__)
 # Where the loaders are in SGLang 1.0 and in 0.5.
 _PACKAGES = ("sglang.srt.hf_transformers", "sglang.srt.utils.hf_transformers")
 _LOADERS = (("tokenizer", "get_tokenizer"), ("processor", "get_processor"))
+_TOKENIZES_CHATS = "sglang.srt.entrypoints.openai.serving_chat.OpenAIServingChat._convert_to_internal_request"
 
 
 def register() -> None:
@@ -31,6 +35,7 @@ def register() -> None:
         )
     for module, loader in _LOADERS:
         HookRegistry.register(f"{package}.{module}.{loader}", _after_loading, HookType.AFTER)
+    HookRegistry.register(_TOKENIZES_CHATS, _reusing_turns, HookType.AROUND)
 
 
 def _has_loaders(package: str) -> bool:
@@ -40,6 +45,25 @@ def _has_loaders(package: str) -> bool:
         if not (error.name or "").startswith("sglang."):
             raise
         return False
+
+
+def _reusing_turns(convert: Callable[..., Any], serving: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+    key = _scope_key(serving, request)
+    with contextlib.nullcontext() if key is None else cache_scope(key):
+        return convert(serving, request, *args, **kwargs)
+
+
+def _scope_key(serving: Any, request: Any) -> str | None:
+    """Equal only for requests that SGLang's prefix cache lets share their text."""
+    try:
+        from sglang.srt.runtime_context import get_memory
+
+        # For a multimodal model, the scheduler may switch that cache off where this process cannot see it.
+        if get_memory().disable_radix_cache or serving.tokenizer_manager.model_config.is_multimodal:
+            return None
+        return repr((request.cache_salt, request.extra_key, request.model, request.lora_path))
+    except (ImportError, AttributeError):
+        return None
 
 
 def _after_loading(loaded: Any, *args: Any, **kwargs: Any) -> Any:
