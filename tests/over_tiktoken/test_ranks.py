@@ -104,6 +104,18 @@ def test_the_engine_and_the_shortcuts_are_taken(tokenizers):
 
 
 @pytest.mark.qualifies("ranks")
+def test_a_text_without_added_tokens_is_not_walked_in_python(kimi):
+    calls = []
+    assert_same(kimi, lambda tok: [tok(text)["input_ids"] for text in ("", "a log")])
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_qualname))
+    try:
+        kimi[1]("a log " * 99)
+    finally:
+        sys.setprofile(None)
+    assert "Trie.split" not in calls or not is_qualified("ranks")
+
+
+@pytest.mark.qualifies("ranks")
 def test_cuts_fall_where_the_class_puts_them(kimi):
     blob = base64.b64encode(bytes(range(256)) * 80).decode()
     for text in (blob, "a " + blob[:25_001] + " b", " " * 25_003 + "a", "\x1c" * 26_000, "log " * 100_001):

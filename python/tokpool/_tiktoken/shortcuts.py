@@ -38,10 +38,11 @@ class Tables:
         return same_tokens and self._sources == _sources(tokenizer)
 
     def split(self, text: str) -> list[str]:
-        is_unusual = self._search is None or type(text) is not str or why_unknown("split", self._trie)
-        if is_unusual or not any(first in text for first in self._trie.data):
+        if self._search is None or type(text) is not str or why_unknown("split", self._trie):
             return self._trie.split(text)  # type: ignore[no-any-return]
-        return list(filter(None, self._search.split(text)))  # type: ignore[union-attr]
+        # Looking for a few characters is much quicker than the search.
+        parts = self._search.split(text) if any(first in text for first in self._trie.data) else [text]
+        return list(filter(None, parts))
 
 
 def _sources(tokenizer: Any) -> tuple[int, ...]:
