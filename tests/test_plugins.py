@@ -1,10 +1,16 @@
 """The plugins beside releases of vLLM and SGLang that they do not support. `integrations` has the real ones."""
 
+import copy
+import logging
 import os
 import subprocess
 import sys
+import types
 
 import pytest
+import tokpool
+import zoo
+from tokpool.integrations import sglang
 
 pytestmark = pytest.mark.slow
 
@@ -58,3 +64,12 @@ def test_an_unknown_sglang_stops_only_if_the_variable_is_set(run_beside):
     off, on = (run_beside(files, code, TOKPOOL_SGLANG=value) for value in ("0", "1"))
     assert (off.returncode, off.stderr, on.returncode) == (0, "", 1)
     assert "tokpool supports SGLang 0.5.23 and 1.0.1" in on.stderr
+
+
+@pytest.mark.parametrize("is_served_already", [False, True])
+def test_sglangs_processors_need_not_be_of_transformers_class(is_served_already, caplog):
+    caplog.set_level(logging.INFO)
+    tok = copy.deepcopy(zoo.pair("gpt2")[0])
+    processor = types.SimpleNamespace(tokenizer=sglang._after_loading(tok) if is_served_already else tok)
+    assert tokpool.info(sglang._after_loading(processor).tokenizer)["path"] == "fast"
+    assert [message.split()[:2] for message in caplog.messages] == [["tokpool", "serves"]]

@@ -10,6 +10,7 @@ from typing import Any
 from tokpool import _load
 from tokpool._info import info
 from tokpool._scope import cache_scope
+from tokpool._shim.interface import Tokenizer
 from tokpool._state import is_pooled
 
 logger = logging.getLogger(__name__)
@@ -67,18 +68,27 @@ def _scope_key(serving: Any, request: Any) -> str | None:
 
 
 def _after_loading(loaded: Any, *args: Any, **kwargs: Any) -> Any:
-    from transformers import ProcessorMixin
+    """Given a tokenizer, or a processor of any class, which may have got its tokenizer through here."""
+    from transformers import PreTrainedTokenizerBase
 
-    if isinstance(loaded, ProcessorMixin) and hasattr(loaded, "tokenizer"):
-        loaded.tokenizer = _after_loading(loaded.tokenizer)
-    elif not (reason := _load.why_unsupported(loaded)):
-        loaded = _load.take_over(loaded)
-        # The ERNIE server looks for functions in the module of the tokenizer's class.
-        if is_pooled(loaded):
-            from tokpool._shim.routes import in_own_module
-
-            loaded.__class__ = in_own_module(type(loaded))
-        logger.info("tokpool serves %s: %s", loaded.name_or_path, info(loaded)["reason"])
-    else:
-        logger.warning("tokpool is not used: %s.", reason)
+    if isinstance(loaded, PreTrainedTokenizerBase) or not hasattr(loaded, "tokenizer"):
+        return _served(loaded)
+    if (served := _served(loaded.tokenizer)) is not loaded.tokenizer:
+        loaded.tokenizer = served
     return loaded
+
+
+def _served(tokenizer: Any) -> Any:
+    if isinstance(tokenizer, Tokenizer):
+        return tokenizer
+    if reason := _load.why_unsupported(tokenizer):
+        logger.warning("tokpool is not used: %s.", reason)
+        return tokenizer
+    served = _load.take_over(tokenizer)
+    # The ERNIE server looks for functions in the module of the tokenizer's class.
+    if is_pooled(served):
+        from tokpool._shim.routes import in_own_module
+
+        served.__class__ = in_own_module(type(served))
+    logger.info("tokpool serves %s: %s", served.name_or_path, info(served)["reason"])
+    return served
