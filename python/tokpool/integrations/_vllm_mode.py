@@ -20,17 +20,20 @@ from tokpool._info import info
 from tokpool._shim.interface import Tokenizer
 from tokpool._tiktoken import tokenizer as ranked
 from tokpool.integrations._vllm_turns import reuse_turns
-from tokpool.integrations.vllm import MODE
+from tokpool.integrations.vllm import MODE, ServedMode
 
 logger = init_logger("vllm.tokpool")
 
 
-def in_place_of(picked: str) -> str:
-    """The mode that serves the one that vLLM picked."""
+def in_place_of(picked: str, *, is_named: bool) -> str:
+    """The mode that serves the one that vLLM or the user picked."""
     if picked == "auto":
         return MODE
     if f"{MODE}:{picked}" in TokenizerRegistry.tokenizers:
-        return f"{MODE}:{picked}"
+        # For "hf", vLLM would load a renderer of its own.
+        return f"{MODE}:hf" if picked == "hf" else ServedMode(f"{MODE}:{picked}")
+    if is_named:
+        raise ValueError(f"--tokenizer-mode {MODE}:{picked}: vLLM has no mode {picked!r} with a tokenizer to serve")
     logger.warning("tokpool is not used: vLLM's %r mode has no tokenizer for it to serve.", picked)
     return picked
 
@@ -84,8 +87,10 @@ def _fingerprint_as_without_the_flag() -> None:
         return
 
     def compute_render_fingerprint(renderer: Any, settings: Any) -> Any:
-        is_flag = getattr(settings, "tokenizer_mode", None) == MODE
-        return compute(renderer, dataclasses.replace(settings, tokenizer_mode="auto") if is_flag else settings)
+        flag, _, named = str(getattr(settings, "tokenizer_mode", "")).partition(":")
+        if flag == MODE:
+            settings = dataclasses.replace(settings, tokenizer_mode=named or "auto")
+        return compute(renderer, settings)
 
     module.compute_render_fingerprint = compute_render_fingerprint
 

@@ -1,7 +1,8 @@
 """`vllm serve MODEL --tokenizer-mode tokpool`.
 
 vLLM picks a tokenizer mode by the model's architecture, but only if it is given `auto`. So it is given that,
-and its pick is kept as `tokpool:MODE`, which reaches each of its processes with the model's config.
+and its pick is kept as `tokpool:MODE`, which reaches each of its processes with the model's config. A user
+may name a mode in the same way.
 """
 
 import contextlib
@@ -14,6 +15,19 @@ MODE = "tokpool"
 OLDEST = "0.21"
 
 logger = logging.getLogger(__name__)
+
+
+class ServedMode(str):
+    """`tokpool:MODE`. vLLM's registries find it by its hash, and where vLLM asks whether it is `MODE`, it is."""
+
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return str.__eq__(self, other) is True or self.partition(":")[2] == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 def register() -> None:
@@ -57,12 +71,13 @@ def _leave_the_front_end_to_vllm() -> None:
 def _keeping_the_pick(post_init: Any) -> Any:
     @functools.wraps(post_init)
     def __post_init__(config: Any, *args: Any, **kwargs: Any) -> None:
-        if config.tokenizer_mode != MODE:
+        flag, _, named = str(config.tokenizer_mode).lower().partition(":")
+        if flag != MODE:
             post_init(config, *args, **kwargs)
             return
-        config.tokenizer_mode = "auto"
+        config.tokenizer_mode = named or "auto"
         post_init(config, *args, **kwargs)
-        config.tokenizer_mode = _implementation().in_place_of(config.tokenizer_mode)
+        config.tokenizer_mode = _implementation().in_place_of(config.tokenizer_mode, is_named=bool(named))
 
     return __post_init__
 
