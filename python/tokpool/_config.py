@@ -53,7 +53,8 @@ def _read_environment() -> None:
         if text := os.environ.get(variable, "").strip():
             value: Any = _SWITCH.get(text.lower(), text) if name in _CHOICES else text
             try:
-                configure(**{name: value if value in _CHOICES.get(name, ()) else int(value)})
+                value = value if value in _CHOICES.get(name, ()) else int(value)
+                configure(**{name: value})
             except ValueError:
                 raise ValueError(f"{variable} must be a whole number from 0 up, not {text!r}") from None
 

@@ -12,6 +12,7 @@ import zoo
 from same import assert_same, compares, is_native, is_qualified
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 from tokpool import _native
+from tokpool._state.plan import writes_of
 
 TEXT = "<|endoftext|> The <new> Harbour's LOG, the harbour [MASK] é" + zoo.TEXT
 
@@ -28,6 +29,30 @@ def behaviour(tok):
         len(tok),
         tok.encode(TEXT, split_special_tokens=True),
     )
+
+
+def test_a_method_of_transformers_that_assigns_a_part_is_one_change():
+    def prefixed(tok):
+        for language in ("en", "fr", "en"):
+            tok.set_prefix_tokens(language, task="transcribe")
+            yield tok.encode("a ferry"), tok.backend_tokenizer.encode("a ferry").ids, tok.language
+
+    tokenizers = zoo.fresh_pair("whisper")
+    assert "set_prefix_tokens" in writes_of(type(tokenizers[0]))
+    english, french, again = assert_same(tokenizers, lambda tok: list(prefixed(tok)))
+    assert english == again != french
+
+
+def test_tokens_that_are_added_one_by_one_are_decoded():
+    def added(tok):
+        for number in range(9):
+            tok.add_tokens([f"<new {number}>"])
+            if number % 3 == 2:
+                yield tok.decode([*range(len(tok) - 12, len(tok))])
+
+    tokenizers = zoo.fresh_pair("gpt2")
+    assert assert_same(tokenizers, lambda tok: list(added(tok)))[-1].endswith("<new 7><new 8>")
+    assert tokpool.info(tokenizers[1])["native_decoding"] or not is_qualified("decoding")
 
 
 def fewer_merges(tok):
