@@ -1,8 +1,9 @@
-"""Starts a real server on loopback, with telemetry off. `benches/vllm_serve.py` uses this too."""
+"""Starts a real server on loopback, with telemetry off. The benchmarks use this too."""
 
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -41,23 +42,44 @@ class Server(NamedTuple):
             return [json.loads(line[5:]) for line in text.split("\n") if line.startswith("data: {")]
         raise AssertionError("the server did not start")
 
+    def infos(self):
+        """`tokpool.info` of each tokenizer in its first process, once that has answered a request."""
+        file = self.log.with_name("infos.json")
+        file.unlink(missing_ok=True)
+        self.process.send_signal(signal.SIGUSR1)
+        for _ in range(1200):
+            if file.exists():
+                return json.loads(file.read_text())
+            time.sleep(0.05)
+        raise AssertionError("the server did not report")
+
+    def turns_reused(self):
+        return sum(info["turns_reused"] for info in self.infos())
+
+
+def has_only_loopback():
+    return all(name == "lo" for _, name in socket.if_nameindex())
+
 
 def program(name):
     return str(Path(sys.executable).with_name(name))
 
 
 @contextlib.contextmanager
-def serving(command, log):
+def serving(command, log, **env):
     """The command gets --host and --port, unless a word of it has `{port}`."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     placed = [word.replace("{port}", str(port)) for word in command]
     command = [*command, "--host", "127.0.0.1", "--port", str(port)] if placed == command else placed
+    shutil.copy(Path(__file__).with_name("reporter.py"), log.with_name("sitecustomize.py"))
+    paths = [str(log.parent), env.get("PYTHONPATH"), os.environ.get("PYTHONPATH")]
+    env = os.environ | QUIET | env | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    if has_only_loopback():
+        env["HF_HUB_OFFLINE"] = "1"
     with (
         log.open("w") as output,
-        subprocess.Popen(
-            command, stdout=output, stderr=output, env=os.environ | QUIET, start_new_session=True
-        ) as process,
+        subprocess.Popen(command, stdout=output, stderr=output, env=env, start_new_session=True) as process,
     ):
         try:
             yield Server(process, port, log)
@@ -67,10 +89,20 @@ def serving(command, log):
 
 
 def vllm(model, mode, folder, *flags):
-    """`vllm serve`, with an echo of the prompt in the model's place: see `frontend_only`."""
+    """`vllm serve`, with an echo of the prompt in the model's place: see `stand_ins`."""
     sizes = ["--max-model-len", "8192", "--max-num-batched-tokens", "8192"]
-    echo = ["--enforce-eager", "--no-async-scheduling", "--no-enable-prefix-caching", *sizes]
+    echo = ["--enforce-eager", "--no-async-scheduling", *sizes]
     return serving([program("vllm"), "serve", model, "--tokenizer-mode", mode, *echo, *flags], folder / f"{mode}.log")
+
+
+def sglang(model, with_tokpool, folder, *flags):
+    """SGLang's server, whose own scheduler and model code run the weights on the CPU."""
+    command = [sys.executable, "-m", "sglang.launch_server", "--model-path", model, "--skip-server-warmup"]
+    command += ["--device", "cpu", "--attention-backend", "torch_native", "--dtype", "float32", "--sleep-on-idle"]
+    command += ["--context-length", "4096", "--max-total-tokens", "16384", "--disable-overlap-schedule"]
+    env = {"PYTHONPATH": str(Path(sys.prefix, "sglang")), "TOKPOOL_SGLANG": str(int(with_tokpool))}
+    env |= {"SGLANG_USE_CPU_ENGINE": "1", "SGLANG_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+    return serving([*command, *flags], folder / "sglang.log", **env, TORCHDYNAMO_DISABLE="1")
 
 
 def streamed_text(events):

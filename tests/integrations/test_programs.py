@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -33,27 +32,14 @@ print(json.dumps([vector, isinstance(model.tokenizer, tokpool.Tokenizer) and tok
     assert (info["path"], info["slow_calls"]) == ("fast", {})
 
 
-# Shows in the server's log what it has loaded, through the `sitecustomize` that a user may already have.
-REPORTER = """
-import gc, signal, sys
-def report(*_):
-    import tokpool
-    gc.unfreeze()
-    found = [tokpool.info(each) for each in gc.get_objects() if issubclass(type(each), tokpool.Tokenizer)]
-    print("tokenizers:", [(info["path"], info["tokens_encoded"] > 0) for info in found], flush=True)
-signal.signal(signal.SIGUSR1, report)
-"""
-
-
-def test_transformers_serve(tmp_path, monkeypatch):
+def test_transformers_serve(tmp_path):
     model, chat = zoo.HUB["smollm2"], [{"role": "user", "content": zoo.TEXT + "What is the capital of France?"}]
     request = {"model": model, "messages": chat, "max_tokens": 8, "temperature": 0}
-    (tmp_path / "sitecustomize.py").write_text(REPORTER)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     command = [*RUN, servers.program("transformers"), "serve", model, "--device", "cpu", "--dtype", "float32"]
     with servers.serving(command, tmp_path / "log") as server:
         answer = server.post("/v1/chat/completions", request)
-        server.process.send_signal(signal.SIGUSR1)
+        # This also shows that a `sitecustomize` of the user's still runs.
+        assert any(info["path"] == "fast" and info["tokens_encoded"] for info in server.infos())
         events = server.post("/v1/chat/completions", request | {"stream": True})
 
     plain = zoo.pair("smollm2")[0]
@@ -64,7 +50,6 @@ def test_transformers_serve(tmp_path, monkeypatch):
     want = plain.decode(ids[0, prompt["input_ids"].shape[1] :], skip_special_tokens=True)
     assert answer["choices"][0]["message"]["content"] == servers.streamed_text(events) == want != ""
     assert answer["usage"]["prompt_tokens"] == prompt["input_ids"].shape[1]
-    assert "('fast', True)" in server.log.read_text()
 
 
 def test_workers_that_gunicorn_forks_after_loading(tmp_path):

@@ -1,4 +1,4 @@
-"""`vllm serve` and vLLM's own classes. No model runs: each request's output is its own prompt."""
+"""vLLM's own classes and modes. `real_servers.py` compares its answers."""
 
 import contextlib
 import copy
@@ -6,7 +6,6 @@ import json
 import os
 import pickle
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -49,66 +48,11 @@ def tokenizers():
     return [get_tokenizer(MODEL, tokenizer_mode=mode) for mode in MODES]
 
 
-@pytest.fixture(scope="module")
-def both(tmp_path_factory):
-    """Posts a request to a server in each mode, to tokpool's several times at once, and gives the one answer."""
-
-    def ask(path, body, essence):
-        want = essence(hf.post(path, {"model": MODEL} | body))
-        assert list(pool.map(lambda _: essence(pooled.post(path, {"model": MODEL} | body)), range(8))) == [want] * 8
-        return want
-
-    folder = tmp_path_factory.mktemp("logs")
-    flags = ["--renderer-num-workers", "3", "--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
-    with contextlib.ExitStack() as stack:
-        hf, pooled = (stack.enter_context(servers.vllm(MODEL, mode, folder, *flags)) for mode in MODES)
-        pool = stack.enter_context(ThreadPoolExecutor(8))
-        yield ask
-    assert f"tokpool serves {MODEL} in vLLM's 'hf' mode" in pooled.log.read_text()
-    assert "tokpool serves" not in hf.log.read_text()
-
-
 def choice(answer):
     return answer["choices"][0] | {"usage": answer["usage"]}
 
 
 ECHO = {"messages": CHAT, "max_tokens": 200, "ignore_eos": True}
-
-
-def test_a_stream(both):
-    assert zoo.TEXT in both("/v1/chat/completions", ECHO | {"stream": True}, servers.streamed_text)
-
-
-def test_stop_strings_and_bad_words(both):
-    request = ECHO | {"stop": ["请求"], "bad_words": ["hello world"]}
-    text = both("/v1/chat/completions", request | {"stream": True}, servers.streamed_text)
-    whole = both("/v1/chat/completions", request, choice)
-    assert (text[-5:], whole["message"]["content"], whole["stop_reason"]) == ("服务器收到", text, "请求")
-
-
-def test_logprobs(both):
-    tokens = both("/v1/chat/completions", ECHO | {"logprobs": True, "top_logprobs": 5}, choice)["logprobs"]["content"]
-    assert len(tokens) == 200 and " barges" in "".join(token["token"] for token in tokens)
-
-
-def test_a_tool_call(both):
-    def functions(answer):
-        return [call["function"] for call in answer["choices"][0]["message"]["tool_calls"]], answer["usage"]
-
-    call = '<tool_call>{"name": "find", "arguments": {"key": "é"}}</tool_call>'
-    request = ECHO | {"messages": [{"role": "user", "content": call}], "tools": TOOLS, "max_tokens": 75}
-    assert both("/v1/chat/completions", request, functions)[0] == [{"name": "find", "arguments": '{"key": "é"}'}]
-
-
-def test_truncation_on_either_side(both):
-    request = {"prompt": zoo.TEXT * 3, "truncate_prompt_tokens": 9, "max_tokens": 9}
-    start, end = (both("/v1/completions", request | {"truncation_side": s}, choice)["text"] for s in ("right", "left"))
-    assert zoo.TEXT.startswith(start) and start not in ("", end)
-
-
-def test_tokenize_and_detokenize(both):
-    ids = both("/tokenize", {"prompt": zoo.TEXT, "return_token_strs": True}, dict)["tokens"]
-    assert both("/detokenize", {"tokens": ids}, dict)["prompt"] == zoo.TEXT
 
 
 def test_the_multimodal_processor():
@@ -217,6 +161,20 @@ def test_the_mode_follows_the_resolved_architecture_and_not_the_tokenizers_folde
     assert tokpool.info(tok)["native_calls"]
 
 
+def test_a_mode_that_is_named_keeps_its_own_flags():
+    from vllm.entrypoints.common.cli_args import resolve_default_chat_template_kwargs
+
+    flags = SimpleNamespace(default_chat_template_kwargs=None, cohere_format="cmd3")
+    models = [pickle.loads(pickle.dumps(config(mode))).model_config for mode in ("cohere", "tokpool:cohere")]
+    assert assert_same(models, lambda model: resolve_default_chat_template_kwargs(flags, model.tokenizer_mode))
+    assert isinstance(cached_tokenizer_from_config(models[1]), tokpool.Tokenizer)
+
+    renderers = [renderer_from_config(config(mode)) for mode in ("deepseek_v32", "tokpool:deepseek_v32")]
+    assert assert_same(renderers, lambda each: (type(each), each.render_chat([CHAT], ChatParams())[1][0]["prompt"]))
+    with pytest.raises(ValueError, match="vLLM has no mode 'coherent'"):
+        config("tokpool:coherent")
+
+
 def test_tokens_that_a_mode_adds_are_kept():
     with as_architecture("Alpamayo2Super"):
         models = [config(mode).model_config for mode in ("auto", "tokpool")]
@@ -244,6 +202,7 @@ def mistral_folder(folder, source, name):
 
 
 def test_a_server_with_tekken_answers_as_without_the_flag(tmp_path):
+    """No small model has this vocabulary, so each request's output is its own prompt."""
     model, answers = mistral_folder(tmp_path / "model", "tekken_240911.json", "tekken.json"), []
     with contextlib.ExitStack() as stack:
         for server in [stack.enter_context(servers.vllm(model, mode, tmp_path)) for mode in ("auto", "tokpool")]:
@@ -286,7 +245,7 @@ def test_the_render_fingerprint_does_not_depend_on_the_flag(monkeypatch):
         monkeypatch.setattr(fingerprint, "_compute", lambda _, settings: settings)
         return fingerprint.compute_render_fingerprint(renderer, settings)
 
-    assert of("auto") == of("tokpool") != of("hf")
+    assert of("auto") == of("tokpool") != of("hf") == of("tokpool:hf")
 
 
 def test_logprobs_beside_requests_in_flight_are_native(tokenizers):
