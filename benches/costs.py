@@ -12,6 +12,8 @@ from typing import Any
 import common
 import tokpool
 
+WHISPER = "openai/whisper-tiny"
+
 
 def two_threads(tok: Any, make_texts: Callable[[], list[str]]) -> str:
     def lane(part: list[str]) -> None:
@@ -27,6 +29,19 @@ def two_threads(tok: Any, make_texts: Callable[[], list[str]]) -> str:
     return f"{one / two:.2f}× one thread"
 
 
+def changing(model: str, change: Callable[[Any, int], object], added: int = 0) -> str:
+    """A change before each short text."""
+    both = [tokpool.wrap(common.load_plain(model)), common.load_plain(model)]
+
+    def run(tok: Any, start: int) -> float:
+        return common.seconds(lambda: [(change(tok, start + step), tok.encode("a ferry")) for step in range(40)])
+
+    for tok in both:
+        tok.add_tokens([f"<item{number}>" for number in range(added)])
+    ratio = statistics.median(run(both[0], start) / run(both[1], start) for start in range(0, 600, 40))
+    return f"{ratio:.1f}× the time in transformers"
+
+
 def rows(model: str) -> Iterator[tuple[str, str]]:
     plain, kept = common.load_plain(model), list[Any]()
     loading = common.seconds(common.load_plain, model)
@@ -38,6 +53,8 @@ def rows(model: str) -> Iterator[tuple[str, str]]:
     took = common.seconds(lambda: kept.extend(copy.deepcopy(tok) for _ in range(8)))
     yield "Eight deep copies", f"{took * 1e3:.0f} ms, {common.memory_mb() - before:.0f} MB"
     yield "Adding one token", f"{min(common.seconds(kept[1].add_tokens, [f'<{i}>']) for i in range(9)) * 1e3:.1f} ms"
+    yield "The same beside 5,000", changing(model, lambda tok, step: tok.add_tokens([f"<new{step}>"]), 5000)
+    yield "Whisper's language", changing(WHISPER, lambda tok, step: tok.set_prefix_tokens(("en", "fr")[step % 2]))
     compared = min(common.seconds(lambda: tok.backend_tokenizer and tok.encode("a")) for _ in range(20))
     yield "The call after `backend_tokenizer` is read", f"{compared * 1e6:.0f} µs more"
     ideographs = [chr(code) for code in range(0x4E00, 0x6000)]

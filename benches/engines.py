@@ -38,7 +38,9 @@ def transformers_api(tok: Any, spec: dict[str, Any]) -> Calls:
 
 
 def tokpool(spec: dict[str, Any]) -> Calls:
-    tok = importlib.import_module("tokpool").from_pretrained(spec["model"])
+    module = importlib.import_module("tokpool")
+    module.configure(chat_cache=spec["load"] == "chat")
+    tok = module.from_pretrained(spec["model"])
     return transformers_api(tok, spec) | {"stream": lambda ids: joined(tok.decode_stream().step, ids)}
 
 

@@ -1,5 +1,6 @@
 """The calls that `maturin build --pgo` profiles. The compiler makes code that they never reach small and slow."""
 
+import itertools
 import os
 import random
 from collections.abc import Iterator
@@ -64,6 +65,8 @@ def main() -> None:
                 for inputs in rounds:
                     list(map(api[name], inputs))
             list(map(tok, common.chunks(body, 80)))
+            with tokpool.cache_scope("a tenant"):
+                list(map(tok, itertools.chain(*peers.rounds("chat", body, tok)[1])))
             samples = [calls.Sample(tok, text) for text in common.chunks(body)[:60]]
             for name, call in calls.CALLS.items():
                 if tok.chat_template or not name.startswith("chat"):

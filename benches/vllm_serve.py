@@ -4,10 +4,12 @@ No model runs: each request's output is its own prompt. It needs the environment
 """
 
 import argparse
+import contextlib
 import importlib
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -34,28 +36,35 @@ def chats(turns: list[str], count: int) -> list[list[dict[str, str]]]:
     return [messages[20 * (i // 10) :][: 2 * (i % 10) + 1] for i in range(count)]
 
 
-def cpu_seconds(server: psutil.Process) -> float:
-    rust = (child for child in server.children(recursive=True) if child.name() == "vllm-rs")
-    return float(sum(sum(process.cpu_times()[:2]) for process in (server, *rust)))
+def cpu_seconds(server: Any) -> float:
+    first = psutil.Process(server.process.pid)
+    rust = (child for child in first.children(recursive=True) if child.name() == "vllm-rs")
+    return float(sum(sum(process.cpu_times()[:2]) for process in (first, *rust)))
+
+
+@contextlib.contextmanager
+def started(model: str, mode: str, *flags: str) -> Iterator[Any]:
+    """The mode "rust" is vLLM's Rust front end."""
+    os.environ["VLLM_USE_RUST_FRONTEND"] = str(int(mode == "rust"))
+    flag = "auto" if mode == "rust" else mode
+    with tempfile.TemporaryDirectory() as folder, servers.vllm(model, flag, Path(folder), *flags) as server:
+        yield server
 
 
 def measure(model: str, mode: str, turns: list[str], count: int) -> tuple[list[float], list[Any]]:
     """CPU milliseconds for each kind and then megabytes, and the answers."""
     figures, answers = [], []
-    os.environ["VLLM_USE_RUST_FRONTEND"] = str(int(mode == "rust"))
-    flag = "auto" if mode == "rust" else mode
-    with tempfile.TemporaryDirectory() as folder, servers.vllm(model, flag, Path(folder)) as server:
-        process = psutil.Process(server.process.pid)
+    with started(model, mode) as server:
         for index, options in enumerate(KINDS.values()):
             own = chats(turns[index * 2 * count :], count)
             requests = [{"model": model, "messages": chat, "ignore_eos": True, **options} for chat in own]
             server.post(PATH, requests[0])
-            before = cpu_seconds(process)
+            before = cpu_seconds(server)
             with ThreadPoolExecutor(16) as pool:
                 replies = list(pool.map(server.post, [PATH] * count, requests))
-            figures.append((cpu_seconds(process) - before) / count * 1e3)
+            figures.append((cpu_seconds(server) - before) / count * 1e3)
             answers += [servers.streamed_text(r) if isinstance(r, list) else r["choices"] for r in replies]
-        return [*figures, process.memory_info().rss / 2**20], answers
+        return [*figures, psutil.Process(server.process.pid).memory_info().rss / 2**20], answers
 
 
 def main() -> int:
