@@ -254,7 +254,9 @@ impl<'a> Renderer<'a> {
             | Value::Markup(_)
             | Value::List(_)
             | Value::Tuple(_)
-            | Value::Generator(_) => (!self.program.attributes.contains(name)).then_some(Value::Undefined),
+            | Value::Generator(_) => {
+                (!self.program.attributes.contains(self.budget.scan(name)?)).then_some(Value::Undefined)
+            }
             _ => None,
         }
     }

@@ -10,10 +10,10 @@ const EXACT: f64 = 1e15;
 fn to_float(value: Value) -> Option<Option<f64>> {
     match value {
         Value::Str(text) | Value::Markup(text) => {
-            let text = text.trim_matches([' ', '\t', '\n', '\r']);
+            let text = Some(text).filter(|text| text.len() <= 400)?.trim_matches([' ', '\t', '\n', '\r']);
             // Python also reads underscores, other scripts' digits, and other white space.
             let is_doubtful = |c: char| c == '_' || c.is_control() || (!c.is_ascii() && !c.is_alphabetic());
-            if text.len() > 400 || text.contains(is_doubtful) {
+            if text.contains(is_doubtful) {
                 return None;
             }
             text.parse().map_or(Some(None), |number: f64| number.is_finite().then_some(Some(number)))

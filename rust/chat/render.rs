@@ -29,7 +29,7 @@ pub struct LoopState<'a> {
     index: usize,
     /// Once it has been asked for.
     length: Option<usize>,
-    /// The macro call that it runs in, or `None` once it has ended.
+    /// The macro call that it runs in, or `None` while its filter runs and once it has ended.
     call: Option<usize>,
 }
 
@@ -228,15 +228,14 @@ impl<'a> Renderer<'a> {
     #[cold]
     fn traced_turn(&mut self, which: usize, item: Value<'a>) -> Option<Flow> {
         let (start, source) = (self.out.len(), self.loops[which].source);
-        self.budget.reserve(64)?;
         self.tracer.as_mut()?.begin_turn();
         let flow = self.block(&source.block)?;
-        self.tracer.as_mut()?.end_turn(
+        let bytes = self.tracer.as_mut()?.end_turn(
             std::ptr::from_ref(source).addr(),
             item,
             self.written.is_none().then_some((start, self.out.len())),
         );
-        Some(flow)
+        self.budget.reserve(bytes).map(|()| flow)
     }
 
     /// The inner `None` is past the end.
@@ -255,6 +254,8 @@ impl<'a> Renderer<'a> {
         let Some(filter) = &source.filter else { return Some(()) };
         // The filter's variables are those of the loop's own call.
         (call == Some(self.calls)).then_some(())?;
+        // Jinja2 raises if the filter asks its own loop to look ahead.
+        self.loops[which].call = None;
         while self.loops[which].ahead.len() < count
             && let Some(item) = self.loops[which].untested.next()
         {
@@ -267,6 +268,7 @@ impl<'a> Renderer<'a> {
                 self.loops[which].ahead.push_back(item);
             }
         }
+        self.loops[which].call = call;
         Some(())
     }
 

@@ -23,6 +23,8 @@ pub type Stretch = (usize, usize, usize);
 pub struct Tracer {
     by_address: HashMap<usize, usize>,
     turns: Vec<Turn>,
+    /// Of those that wrote nothing, the last of each loop for each message. A loop inside a loop has millions.
+    empty: HashMap<(usize, usize), Turn>,
     /// For each turn under way, the first message that it has picked from a list.
     picked: Vec<Option<usize>>,
 }
@@ -30,7 +32,12 @@ pub struct Tracer {
 impl Tracer {
     pub fn new(messages: &[Value]) -> Self {
         let addresses = messages.iter().enumerate().filter_map(|(index, &message)| Some((address(message)?, index)));
-        Self { by_address: addresses.collect(), turns: Vec::with_capacity(2 * messages.len()), picked: Vec::new() }
+        Self {
+            by_address: addresses.collect(),
+            turns: Vec::with_capacity(2 * messages.len()),
+            empty: HashMap::default(),
+            picked: Vec::new(),
+        }
     }
 
     fn message(&self, value: Value) -> Option<usize> {
@@ -49,22 +56,26 @@ impl Tracer {
         }
     }
 
-    /// `written` is `None` where the text went into a variable, and not straight out.
-    pub fn end_turn(&mut self, source: usize, item: Value, written: Option<(usize, usize)>) {
+    /// `written` is `None` where the text went into a variable, and not straight out. Returns the bytes that it took.
+    pub fn end_turn(&mut self, source: usize, item: Value, written: Option<(usize, usize)>) -> usize {
         let picked = self.picked.pop().flatten();
         let message = if let Value::Int(_) = item { picked } else { self.message(item) };
-        if let (Some(message), Some((start, end))) = (message, written) {
-            self.turns.push(Turn { source, message, start, end });
+        let (Some(message), Some((start, end))) = (message, written) else { return 0 };
+        let turn = Turn { source, message, start, end };
+        if start < end {
+            self.turns.push(turn);
+        } else if self.empty.insert((source, message), turn).is_some() {
+            return 0;
         }
+        2 * size_of::<Turn>()
     }
 
     /// For each message that has a turn, the longest one. Loops that only look at the messages do not count.
     pub fn stretches(mut self, messages: usize) -> Vec<Option<Stretch>> {
-        let mut writing =
-            Vec::from_iter(self.turns.iter().filter(|turn| turn.start < turn.end).map(|turn| turn.source));
+        let mut writing = Vec::from_iter(self.turns.iter().map(|turn| turn.source));
         writing.sort_unstable();
         writing.dedup();
-        self.turns.retain(|turn| writing.contains(&turn.source));
+        self.turns.extend(self.empty.into_values().filter(|turn| writing.contains(&turn.source)));
         self.turns.sort_by_key(|turn| (turn.start, Reverse(turn.end)));
         let mut longest = vec![None::<Stretch>; messages];
         for (index, &Turn { message, start, end, .. }) in self.turns.iter().enumerate() {

@@ -215,6 +215,11 @@ CYCLE.append(CYCLE)
         ("{{ x | tojson }}", nested(300)),
         ("{{ range(10 ** 6) | length }}", None),
         ("{{ (x * 200000000) | length }}", "a"),
+        (
+            "{% set n = namespace(l=0) %}{% for i in x if not n.l or n.l.length %}{% set n.l = loop %}"
+            "{{ loop.revindex0 }}{% endfor %}",
+            [1, 2],
+        ),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", None),
     ],
 )

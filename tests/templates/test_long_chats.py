@@ -44,6 +44,15 @@ def test_templates_that_go_through_the_chat_for_each_message(body, count):
 
 
 @qualifies("rendering")
+def test_replies_are_found_natively_under_a_loop_inside_a_loop():
+    source = "{% for m in messages %}{% for n in messages %}{% endfor %}<{{ m.role }}>{{ m.content }}{{ eos_token }}"
+    source += "{% endfor %}{{ '<assistant>' if add_generation_prompt }}"
+    with jinja_renders() as renders:
+        assert len(zoo.pair("gpt2")[1].encode_chat(chat(2600, "Yes."), chat_template=source).replies) == 1300
+    assert not renders
+
+
+@qualifies("rendering")
 def test_a_long_string_stays_as_it_was_when_others_are_made_of_it():
     body = "{% set old = ns.a %}{% set ns.a = old ~ m.content %}{% set ns.b = 'é' ~ old ~ 'x' %}"
     body += "{% set c = 'y' ~ ns.a %}{{ [old, ns.a, c, c ~ c] | join }}"
