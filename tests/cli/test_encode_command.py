@@ -251,6 +251,10 @@ def test_only_the_reply_is_trained(encode):
         (lines(ALPACA), ["--prompt", "instruction,inptu", "--reply", "output"], 'no record has the key "inptu"'),
         (lines(ALPACA | {"output": " "}), ["--prompt", "instruction", "--reply", "output"], "has no reply"),
         (lines(ALPACA), ["--prompt", "instruction"], "both --prompt and --reply"),
+        (lines({"prompt": "Sum this up.", "input": "A long text"}), [], 'would leave out "input"'),
+        (lines({"prompt": "And then?", "system": "Be brief."}), [], 'would leave out "system"'),
+        (lines({"messages": CHAT, "history": [["Hi", "Ho"]]}), [], 'would leave out "history"'),
+        (lines({"messages": [say("system", "One"), *CHAT], "system": "Two"}), [], 'would leave out "system"'),
         (PLAIN, ["--keep", "di"], 'no record has the key "di"'),
         (PLAIN + b'\n{"text": "a", "id": "x"}', ["--keep", "id"], 'values of "id" do not fit'),
         (PLAIN, ["--keep", "id", "--format", "megatron"], "needs --format parquet"),
@@ -287,6 +291,12 @@ def test_a_column_is_kept_from_parquet_and_from_csv(encode):
     pq.write_table(pa.table({"text": ["a", None, "b"], "id": pa.array([1, 2, 3], pa.int8())}), "a.parquet")
     assert encode({"a.parquet": None, "b.csv": b"ID,text\n4,c"}, "--keep", "id", "--skip-bad")[0] == 0
     assert (written("id"), pq.read_table("out").schema.field("id").type) == ([[1, 3], [4]], pa.int8())
+
+
+def test_a_key_of_a_batch_files_request_is_kept(encode):
+    body = {"model": "m", "system": "One", "history": [], "messages": [say("system", "One"), *CHAT[-2:]]}
+    assert encode({"a.jsonl": lines({"id": 1, "body": body})}, "--keep", "id", "--keep", "model")[0] == 0
+    assert (written("id"), written("model")) == ([[1]], [["m"]])
 
 
 def test_a_base_model_needs_a_template(encode):

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from tokpool._records.messages import as_messages, role_of
+from tokpool._records.messages import as_messages, as_openai, parsed, role_of, texts_of
 
 CHAT_KEYS = ("messages", "conversations")
 KEYS = (*CHAT_KEYS, "text", "prompt", "input")
@@ -94,6 +94,8 @@ def check_for_answers(record: Mapping[str, Any], choice: Choice | None) -> None:
     if not answers and choice and _is_only_a_question(record, choice):
         answers = [key for key in others if key not in KEYS and _is_prose(record[key])][-1:]
     if not answers:
+        if choice and (unread := _unread_context(record, choice)):
+            raise AmbiguousError(f"encoding {_listed(taken)} alone would leave out {_listed(unread)}", [choice])
         return
     asking = [key for key in record if key not in (*answers, *BESIDE) and (key in KEYS or _is_prose(record[key]))]
     asking = [key for key in asking if key != "text" and not _ends_with_a_reply(record[key])] or ["text"] * (
@@ -102,6 +104,20 @@ def check_for_answers(record: Mapping[str, Any], choice: Choice | None) -> None:
     choices = [Choice(prompt=tuple(asking) or ("KEY",), reply=answers[0]), *([choice] if choice else [])]
     lost = f"would leave out {_listed(answers)}" if choice else f"has no text or chat, but has {_listed(answers)}"
     raise AmbiguousError(f"encoding {_listed(taken)} alone {lost}" if choice else f"it {lost}", choices)
+
+
+def _unread_context(record: Mapping[str, Any], choice: Choice) -> list[str]:
+    """The keys with more of the prompt, for which that choice has no place."""
+    if choice.field == "text":
+        return []
+    if messages := as_messages(record[choice.keys[0]]):
+        has_other_system = role_of(messages[0]) == "system" and texts_of(as_openai(messages)[0]) != [
+            record.get("system")
+        ]
+        unread = ["system"] * has_other_system + ["history"] * (choice.reply is None)
+    else:
+        unread = ["system", "history", "input"]
+    return [key for key in unread if key not in choice.keys and _has_something(parsed(record.get(key)))]
 
 
 def _is_only_a_question(record: Mapping[str, Any], choice: Choice) -> bool:
