@@ -1,6 +1,7 @@
 """Whose chat turns a call reuses, and what the cache keeps of them."""
 
 import asyncio
+import contextvars
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -106,6 +107,21 @@ def test_a_scope_follows_its_task_into_the_executor(tok):
             await asyncio.gather(*(ask(tokpool.AsyncTokenizer(tok, executor), key) for key in keys))
 
     assert [reused(tok, asyncio.run, together(*keys)) for keys in ("ab", "b", "ca")] == [0, 50, 50]
+
+
+def test_a_pools_thread_does_not_keep_the_scope_that_it_was_started_in(tok):
+    with ThreadPoolExecutor(1) as pool, tokpool.cache_scope("a"):
+        tok.encode(chat(1))
+        assert pool.submit(reused, tok, tok.encode, chat(1)).result() == 0
+        assert pool.submit(contextvars.copy_context().run, reused, tok, tok.encode, chat(1)).result() == 1
+        assert pool.submit(hits, tok, "a", chat(1)).result() == 1
+
+
+def test_a_lower_limit_applies_at_the_next_call(tok):
+    hits(tok, "a", chat(1, 2))
+    tokpool.configure(chat_cache_bytes=0)
+    hits(tok, "a", chat(1, 2))
+    assert (tokpool.info(tok)["chat_cache_bytes"], hits(tok, "a", chat(1, 2))) == (0, 0)
 
 
 def test_past_the_limit_some_conversations_are_kept_whole(tok):

@@ -51,12 +51,13 @@ def _read_environment() -> None:
     for name in _native.settings():
         variable = f"TOKPOOL_{name.upper()}"
         if text := os.environ.get(variable, "").strip():
-            value: Any = _SWITCH.get(text.lower(), text) if name in _CHOICES else text
+            value: Any = _SWITCH.get(text.lower(), text.lower()) if name in _CHOICES else text
             try:
                 value = value if value in _CHOICES.get(name, ()) else int(value)
                 configure(**{name: value})
             except ValueError:
-                raise ValueError(f"{variable} must be a whole number from 0 up, not {text!r}") from None
+                wanted = " or ".join(map(str, _CHOICES.get(name, ()))) or "a whole number from 0 up"
+                raise ValueError(f"{variable} must be {wanted}, not {text!r}") from None
 
 
 _read_environment()

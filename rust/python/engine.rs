@@ -256,7 +256,7 @@ impl Engine {
             split_special_tokens,
             truncation: truncation.and_then(Truncation::params),
             padding: padding.and_then(Padding::params),
-            scope: scope::current(py),
+            scope: scope::current(py)?,
             ..Options::default()
         };
         Ok(Rows { batch: slf.get().batch(py, &items, options)?, engine: slf, items })

@@ -51,7 +51,7 @@ mod _native {
         extras::ranks::{encode_ranked, engine_of_ranks, may_have_run},
         extras::spans::{Layout, Trace, token_spans},
         extras::stream::{DecodeStream, new_stream},
-        scope::{scope_number, scope_variable},
+        scope::{read_scopes_with, scope_number},
     };
     use super::{convert::inputs, work};
     use crate::encode::{Input, package_stop};

@@ -3,21 +3,18 @@
 use std::hash::{BuildHasher, RandomState};
 
 use once_cell::race::OnceBox;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
 use crate::config::{CHAT_CACHE, EVERYWHERE, NOWHERE};
 use crate::encode::Scope;
 
-/// It is made for the first scope, so that other programs never look.
-static VARIABLE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+/// Gives the current scope's number, or `None`. It is set for the first scope, so that other programs never ask.
+static READER: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 
-/// The `ContextVar` that holds the current scope's number.
 #[pyfunction]
-pub fn scope_variable(py: Python<'_>) -> PyResult<&Py<PyAny>> {
-    VARIABLE
-        .get_or_try_init(py, || Ok(py.import("contextvars")?.call_method1("ContextVar", ("cache_scope",))?.unbind()))
+pub fn read_scopes_with(reader: Bound<PyAny>) {
+    READER.get_or_init(reader.py(), || reader.unbind());
 }
 
 /// Clients may choose keys, so the hash is SipHash with a secret.
@@ -28,18 +25,11 @@ pub fn scope_number(key: &[u8]) -> u64 {
 }
 
 #[inline]
-pub fn current(py: Python) -> Option<Scope> {
-    match CHAT_CACHE.get() {
-        NOWHERE => None,
-        setting => VARIABLE
-            .get(py)
-            .and_then(|variable| entered(variable.bind(py)))
-            .or((setting == EVERYWHERE).then_some(Scope(0))),
-    }
-}
-
-fn entered(variable: &Bound<PyAny>) -> Option<Scope> {
-    let py = variable.py();
-    let number = variable.call_method1(intern!(py, "get"), (py.None(),)).ok()?;
-    number.extract::<Option<u64>>().ok()?.map(Scope)
+pub fn current(py: Python) -> PyResult<Option<Scope>> {
+    let setting = CHAT_CACHE.get();
+    let entered: Option<u64> = match READER.get(py) {
+        Some(reader) if setting != NOWHERE => reader.call0(py)?.extract(py)?,
+        _ => None,
+    };
+    Ok(entered.or((setting == EVERYWHERE).then_some(0)).map(Scope))
 }

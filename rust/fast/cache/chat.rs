@@ -210,7 +210,7 @@ impl Conversation<'_> {
     pub fn finish(self) {
         let Some(shared) = self.tree else { return };
         self.cache.reused.fetch_add(self.reused, Relaxed);
-        if self.new.is_empty() {
+        if self.new.is_empty() && shared.tree.read().is_ok_and(|tree| tree.bytes <= CHAT_CACHE_BYTES.get()) {
             return;
         }
         let (mut parent, mut dice, mut removed) = (self.found, self.key, Vec::new());

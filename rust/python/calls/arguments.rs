@@ -268,7 +268,7 @@ impl<'py> Arguments<'py> {
             padding,
             aligned: self.offsets || self.aligned,
             overflow: self.overflow,
-            scope: scope::current(py),
+            scope: call.checked(scope::current(py))?,
         })
     }
 

@@ -46,7 +46,12 @@ fn bare_text<'a, 'py>(call: &Call<'a, 'py>) -> Option<(&'a Bound<'py, PyString>,
         Some(_) => return None,
     };
     let split_special_tokens = flag(&call.attribute(intern!(py, "split_special_tokens"))?)?;
-    let options = Options { add_special_tokens, split_special_tokens, scope: scope::current(py), ..Options::default() };
+    let options = Options {
+        add_special_tokens,
+        split_special_tokens,
+        scope: call.checked(scope::current(py))?,
+        ..Options::default()
+    };
     (!call.state.is_retired()).then_some((text.cast().ok()?, options))
 }
 

@@ -49,7 +49,7 @@ pub fn encode_ranked<'py>(
 ) -> PyResult<Object<'py>> {
     let (py, pipeline) = (text.py(), &engine.pipeline);
     let given = [Item { first: Input::Text(inputs::text(text)?), second: None }];
-    let scope = scope::current(py);
+    let scope = scope::current(py)?;
     let ids = work::run(py, encode::effort(pipeline, &given, false), || {
         given[0].first.admit()?;
         let mut ids = match parallel::alone(|| encode::tokens(pipeline, &given[0].first, !with_specials, None, scope))?
