@@ -17,7 +17,7 @@ MODEL, CHAT, COMPLETE = zoo.HUB["smollm2"], "/v1/chat/completions", "/v1/complet
 QUESTION, MIXED = "What is the capital of France?", "Say this again: 渡轮中午出发 🛳️ déjà vu"
 SCHEMA = {"type": "object", "properties": {"port": {"enum": ["Oslo", "Rouen"]}}, "required": ["port"]}
 SCHEMA |= {"additionalProperties": False}
-TOOLS = [{"type": "function", "function": {"name": "moor", "description": "Moors the ship.", "parameters": SCHEMA}}]
+TOOLS = [{"type": "function", "function": {"name": "moor", "strict": True, "parameters": SCHEMA}}]
 NAMED = {"type": "function", "function": {"name": "moor"}}
 CALL = {"id": "call1", "type": "function", "function": {"name": "moor", "arguments": '{"port": "Oslo"}'}}
 # Those that differ from run to run.

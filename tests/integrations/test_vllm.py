@@ -170,7 +170,9 @@ def test_a_mode_that_is_named_keeps_its_own_flags():
     assert isinstance(cached_tokenizer_from_config(models[1]), tokpool.Tokenizer)
 
     renderers = [renderer_from_config(config(mode)) for mode in ("deepseek_v32", "tokpool:deepseek_v32")]
-    assert assert_same(renderers, lambda each: (type(each), each.render_chat([CHAT], ChatParams())[1][0]["prompt"]))
+    assert assert_same(
+        renderers, lambda each: (type(each), each.render_chat([CHAT], ChatParams())[1][0]["prompt_token_ids"])
+    )
     with pytest.raises(ValueError, match="vLLM has no mode 'coherent'"):
         config("tokpool:coherent")
 
