@@ -50,11 +50,12 @@ const HUGE_PAGE: usize = 2 << 20;
 /// For those that lie whole in a new allocation. Pages are chosen when they are first touched.
 fn ask_for_huge_pages(_start: *mut u8, _bytes: usize) {
     #[cfg(all(target_os = "linux", not(tokpool_without = "huge_pages")))]
-    if let skipped = _start.align_offset(HUGE_PAGE)
-        && skipped + HUGE_PAGE <= _bytes
     {
-        // SAFETY: this advice changes no content.
-        unsafe { libc::madvise(_start.wrapping_add(skipped).cast(), _bytes - skipped, libc::MADV_HUGEPAGE) };
+        let skipped = _start.align_offset(HUGE_PAGE);
+        if skipped + HUGE_PAGE <= _bytes {
+            // SAFETY: this advice changes no content.
+            unsafe { libc::madvise(_start.wrapping_add(skipped).cast(), _bytes - skipped, libc::MADV_HUGEPAGE) };
+        }
     }
 }
 
