@@ -114,8 +114,8 @@ def _outline(tree: ast.AST) -> Outline:
         words.append(kind.__name__)
         for field in kind._fields:
             value = getattr(node, field, None)
-            # A later Python may add fields, which old syntax leaves empty.
-            if value is None or value == [] or field in _WITHOUT_EFFECT:
+            # A later Python may add fields, which old syntax leaves empty. 3.15 gives each import a flag.
+            if value is None or value == [] or field in _WITHOUT_EFFECT or (field, value) == ("is_lazy", 0):
                 continue
             words.append(field)
             for item in value if type(value) is list else (value,):
