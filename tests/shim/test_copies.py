@@ -245,6 +245,7 @@ def test_each_stored_name_is_found_and_is_the_one_that_is_written(name):
     assert pickle.dumps(found, 0).replace(b"p0\n", b"") == stored or name == "tokpool._load:_blank"
 
 
+@pytest.mark.slow
 def test_a_module_that_is_gone_is_found_before_tokpool_is_imported():
     code = "import pickle; print(pickle.loads(b'ctokpool._ranks.tokenizer\\nrestore\\n.').__name__)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "restore\n"
