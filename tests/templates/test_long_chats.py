@@ -23,6 +23,7 @@ def for_each_message(body):
     return start + body + "{% endfor %}{{ ns.a }}{{ ns.b }}"
 
 
+@pytest.mark.slow
 @qualifies("rendering")
 @pytest.mark.parametrize(
     ("body", "count"),
