@@ -211,13 +211,17 @@ def test_what_a_signal_handler_raises_is_never_swallowed(kind):
         fired.append(True)
         raise kind
 
+    def repeat_until_fired(call, delay):
+        """CPython 3.13 leaves a `while` loop's jump out of a `with` block around it, and handles signals there."""
+        signal.setitimer(signal.ITIMER_REAL, delay)
+        while not fired:
+            call()
+
     before = signal.signal(signal.SIGALRM, interrupt)
     try:
         for call, delay in itertools.product(calls, range(1, 30)):
             call(), fired.clear()
             with pytest.raises(kind):
-                signal.setitimer(signal.ITIMER_REAL, delay * 7e-5)
-                while not fired:
-                    call()
+                repeat_until_fired(call, delay * 7e-5)
     finally:
         signal.signal(signal.SIGALRM, before)
