@@ -64,7 +64,7 @@ impl<'a> Row<'a> {
     }
 
     /// The one place that lays a row out. Every column is read from these.
-    #[inline]
+    #[inline(always)]
     fn segments(&self, mut each: impl FnMut(Segment<'a>)) {
         let [before, after] = self.margins();
         let padding = |count| self.padding.filter(|_| count > 0).map(|params| Segment::Padding { params, count });
@@ -81,7 +81,7 @@ impl<'a> Row<'a> {
     }
 
     /// Calls `emit` with runs that add up to `padded_len` values.
-    #[inline]
+    #[inline(always)]
     pub fn runs(&self, column: Column, mut emit: impl FnMut(Run<'a>)) {
         self.segments(|segment| {
             let repeat = |value, count| Run::Repeat { value, count };

@@ -168,7 +168,7 @@ impl Batch {
         Ok(encoded.realigned.get().map_or(encoded, Box::as_ref))
     }
 
-    #[inline]
+    #[inline(always)]
     fn row_of<'a>(&'a self, pipeline: &'a Pipeline, encoded: &'a Encoded, window: usize) -> Row<'a> {
         let (pair, add) = (encoded.tokens.second.is_some(), self.options.add_special_tokens);
         let (mut kept, mut layout) = (encoded.kept.clone(), pipeline.template.layout(pair, add).ok());

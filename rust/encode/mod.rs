@@ -94,7 +94,7 @@ impl Whole<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn whole<'a>(pipeline: &'a Pipeline, text: &Input, options: &Options) -> Result<Whole<'a>> {
     let layout = pipeline.template.layout(false, options.add_special_tokens)?;
     let first = text.admit().and_then(|()| tokens(pipeline, text, options.split_special_tokens, None, options.scope));

@@ -33,7 +33,7 @@ impl Input<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn admit(&self) -> Result<()> {
         if self.texts().iter().map(|text| text.len()).sum::<usize>() <= MAX_TEXT_CHARS.get() {
             return Ok(());
@@ -44,7 +44,7 @@ impl Input<'_> {
 }
 
 /// The tokens at the least cost. With a quota, they may be only those at the end that is kept.
-#[inline]
+#[inline(always)]
 pub fn tokens(
     pipeline: &Pipeline,
     input: &Input,

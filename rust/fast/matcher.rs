@@ -32,6 +32,8 @@ struct TokenSet {
     /// The characters that patterns start with, if they are few. The automaton's own prefilter goes
     /// by bytes, and for DeepSeek's tokens picks one that Chinese is full of.
     starts: Vec<Finder<'static>>,
+    /// The first byte of each of those.
+    start_bytes: Option<[u8; MOST_STARTS]>,
     /// Neighbours in some pattern, where the second is no letter or digit. `None` stands for the end
     /// of a pattern, and for the start of one that is `single_word`.
     edges: HashSet<(Option<char>, Option<char>)>,
@@ -61,7 +63,9 @@ impl TokenSet {
         }
         let firsts = HashSet::from_iter(patterns.iter().filter_map(|pattern| pattern.chars().next()));
         let few = firsts.len() <= MOST_STARTS;
-        let starts = firsts.iter().filter(|_| few).map(|c| Finder::new(&c.to_string()).into_owned()).collect();
+        let starts = Vec::from_iter(firsts.iter().filter(|_| few).map(|c| Finder::new(&c.to_string()).into_owned()));
+        let start_bytes =
+            starts.first().map(|first| std::array::from_fn(|nth| starts.get(nth).unwrap_or(first).needle()[0]));
         let kind = if few { StartKind::Anchored } else { StartKind::Unanchored };
         // A DFA is twice as fast, and takes ten times as long to build.
         let is_small = few && patterns.iter().map(|pattern| pattern.len()).sum::<usize>() <= SMALL_BYTES;
@@ -69,7 +73,13 @@ impl TokenSet {
         let mut builder = AhoCorasick::builder();
         builder.match_kind(MatchKind::LeftmostLongest).start_kind(kind).kind(Some(engine));
         let automaton = builder.prefilter(!few).build(&patterns).map_err(|error| error.to_string())?;
-        Ok(Some(Self { given: given.iter().copied().cloned().collect(), tokens, automaton, starts, edges }))
+        let given = given.iter().copied().cloned().collect();
+        Ok(Some(Self { given, tokens, automaton, starts, start_bytes, edges }))
+    }
+
+    #[inline]
+    fn may_match(&self, text: &[u8]) -> bool {
+        self.start_bytes.is_none_or(|[one, two, three]| memchr::memchr3(one, two, three, text).is_some())
     }
 
     /// The leftmost, longest match from `at` on. `at` never goes back within one search.
@@ -138,8 +148,27 @@ impl Matcher {
     }
 
     /// Calls `each` with every non-empty range of the text, and its id if it is a token.
-    #[inline]
+    #[inline(always)]
     pub fn split(
+        &self,
+        text: &str,
+        split_special_tokens: bool,
+        mut each: impl FnMut(Range<usize>, Option<u32>) -> Result<()>,
+    ) -> Result<()> {
+        // Most texts have none, and setting up a search would be much of a short call.
+        let may_match = |set: &TokenSet| set.may_match(text.as_bytes());
+        if text.is_empty()
+            || self.earlier.as_deref().is_some_and(may_match)
+            || self.later.as_ref().is_some_and(may_match)
+        {
+            self.search(text, split_special_tokens, each)
+        } else {
+            each(0..text.len(), None)
+        }
+    }
+
+    #[inline(never)]
+    fn search(
         &self,
         text: &str,
         split_special_tokens: bool,

@@ -145,7 +145,7 @@ impl Encoder {
     }
 
     /// Appends the ids of `text`.
-    #[inline]
+    #[inline(always)]
     pub fn encode(
         &self,
         text: Text,
@@ -154,7 +154,7 @@ impl Encoder {
         ids: &mut Vec<u32>,
     ) -> Result<()> {
         // A chat's ids come turn by turn, and would be copied each time that they outgrew their room.
-        memory::reserve(ids, text.len() / 3 + 16);
+        memory::reserve(ids, text.len() / 3 + 64);
         let Some((scope, turns)) = scope.zip(self.words.turns.as_ref()) else {
             return self.encode_part(text, Place::Start, split_special_tokens, None, ids);
         };
@@ -175,27 +175,36 @@ impl Encoder {
         POOL.with(|Scratch { utf8, stages: Stages { origins, normalize, split, model, .. } }| {
             let source = self.source(text.to_utf8(utf8)?, place, origins);
             self.pieces(source, place, split_special_tokens, normalize, |piece| {
-                let mut encode = |ids: &mut Vec<u32>| self.encode_piece(&piece, split, model, ids);
-                let Passage { text, origins } = piece.passage;
                 match (piece.token, conversation.as_deref_mut().filter(|_| piece.beside_token)) {
+                    (None, None) => self.encode_piece(&piece, split, model, ids),
                     (Some(id), conversation) => {
                         conversation.into_iter().for_each(|conversation| conversation.pass(id));
                         memory::reserve(ids, 1);
                         ids.push(id);
                     }
-                    (None, None) => encode(ids),
-                    // Its ids depend on which of its bytes stand for the input's first character.
-                    (None, Some(conversation)) if origins.is_some_and(|origins| origins[0] == 0) => {
-                        conversation.pass(text);
-                        encode(ids);
-                    }
-                    (None, Some(conversation)) => {
-                        let place = if origins.is_some() { Place::AfterToken } else { piece.place };
-                        conversation.encode(text, self.splitter.tag(place), ids, encode);
-                    }
+                    (None, Some(conversation)) => self.encode_turn(&piece, conversation, split, model, ids),
                 }
             })
         })
+    }
+
+    #[inline(never)]
+    fn encode_turn(
+        &self,
+        piece: &Piece,
+        conversation: &mut Conversation,
+        split: &mut SplitScratch,
+        model: &mut WordScratch,
+        ids: &mut Vec<u32>,
+    ) {
+        let Passage { text, origins } = piece.passage;
+        // Its ids depend on which of its bytes stand for the input's first character.
+        if origins.is_some_and(|origins| origins[0] == 0) {
+            conversation.pass(text);
+            return self.encode_piece(piece, split, model, ids);
+        }
+        let place = if origins.is_some() { Place::AfterToken } else { piece.place };
+        conversation.encode(text, self.splitter.tag(place), ids, |ids| self.encode_piece(piece, split, model, ids));
     }
 
     /// The text, with origins if its ids depend on them.
@@ -220,21 +229,40 @@ impl Encoder {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn encode_piece(&self, piece: &Piece, split: &mut SplitScratch, model: &mut WordScratch, ids: &mut Vec<u32>) {
-        let encode = |(block, place): (Passage, Place), split: &mut _, model: &mut _, ids: &mut _| {
-            let split = self.splitter.split(block, place, split);
-            self.words.encode(split.passage.text, split.parts, model, ids);
-        };
+        if piece.passage.text.len() <= split::BLOCK {
+            self.encode_block((piece.passage, piece.place), split, model, ids);
+        } else {
+            self.encode_blocks(piece, split, model, ids);
+        }
+    }
+
+    #[inline(never)]
+    fn encode_block(
+        &self,
+        (block, place): (Passage, Place),
+        split: &mut SplitScratch,
+        model: &mut WordScratch,
+        ids: &mut Vec<u32>,
+    ) {
+        let split = self.splitter.split(block, place, split);
+        self.words.encode(split.passage.text, split.parts, model, ids);
+    }
+
+    #[inline(never)]
+    fn encode_blocks(&self, piece: &Piece, split: &mut SplitScratch, model: &mut WordScratch, ids: &mut Vec<u32>) {
         // Other scripts than ASCII take more bytes as they take more effort.
         let effort = piece.passage.text.len();
         if effort < 2 * effort::PER_THREAD || parallel::limit() == 1 {
-            return self.blocks(piece, false).for_each(|block| encode(block, split, model, ids));
+            return self.blocks(piece, false).for_each(|block| self.encode_block(block, split, model, ids));
         }
         let blocks = Vec::from_iter(self.blocks(piece, false));
         let results = parallel::map(blocks.len(), effort, |index| {
             let mut ids = Vec::new();
-            POOL.with(|Scratch { stages, .. }| encode(blocks[index], &mut stages.split, &mut stages.model, &mut ids));
+            POOL.with(|Scratch { stages: Stages { split, model, .. }, .. }| {
+                self.encode_block(blocks[index], split, model, &mut ids)
+            });
             ids
         });
         memory::reserve(ids, results.iter().map(Vec::len).sum());
@@ -242,7 +270,7 @@ impl Encoder {
     }
 
     /// Calls `each` with the added tokens and the normalized text between them.
-    #[inline]
+    #[inline(always)]
     fn pieces(
         &self,
         source: Passage,

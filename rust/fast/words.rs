@@ -84,11 +84,13 @@ impl Words {
         }
     }
 
+    #[inline(always)]
     pub fn encode(&self, text: &str, spans: &[Span], buffers: &mut WordScratch, out: &mut Vec<u32>) {
         self.encode_counting(text, spans, buffers, out, |_, _| {});
     }
 
     /// Also gives `count` each word's index and number of ids.
+    #[inline(always)]
     pub fn encode_counting(
         &self,
         text: &str,

@@ -8,6 +8,9 @@ pub use super::entry::Key;
 pub const SHORT_BYTES: usize = 16;
 pub const LONG_BYTES: usize = 3 * SHORT_BYTES;
 
+/// The empty word's.
+pub const NONE: Key<2> = [u64::MAX; 2];
+
 /// By a word's length.
 static PADDING: [u128; SHORT_BYTES + 2] = {
     let (mut padding, mut len) = ([u128::MAX; SHORT_BYTES + 2], 0);
@@ -21,17 +24,16 @@ static PADDING: [u128; SHORT_BYTES + 2] = {
 /// The 16 bytes from `start`, with zeros past the end of the text.
 #[inline(always)]
 fn window(text: &[u8], start: usize) -> u128 {
-    #[cold]
-    fn near_end(text: &[u8], start: usize) -> u128 {
-        match text.last_chunk() {
-            Some(bytes) => u128::from_le_bytes(*bytes).unbounded_shr(8 * (start + 16 - text.len()) as u32),
-            None => text.iter().skip(start).rev().fold(0, |bits, &byte| bits << 8 | u128::from(byte)),
-        }
+    match (text.get(start..start + 16), text.last_chunk()) {
+        (Some(bytes), _) => u128::from_le_bytes(bytes.try_into().expect("16 bytes")),
+        (None, Some(last)) => u128::from_le_bytes(*last).unbounded_shr(8 * (start + 16 - text.len()) as u32),
+        (None, None) => window_of_few(text, start),
     }
-    match text.get(start..start + 16) {
-        Some(bytes) => u128::from_le_bytes(bytes.try_into().expect("16 bytes")),
-        None => near_end(text, start),
-    }
+}
+
+#[cold]
+fn window_of_few(text: &[u8], start: usize) -> u128 {
+    text.iter().skip(start).rev().fold(0, |bits, &byte| bits << 8 | u128::from(byte))
 }
 
 #[inline(always)]

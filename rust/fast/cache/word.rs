@@ -3,7 +3,8 @@
 //! Words go through it in groups, a step at a time, so that their waits for memory overlap.
 //!
 //! 1. `read_short` looks for each word in the table of short words, and lists the gaps.
-//! 2. `read_long` looks for those in the table of long words.
+//! 2. `read_long` looks for those in the table of long words. That also holds short words with many ids, which leave
+//!    just their key in the short table. So a new short word is not looked for twice.
 //! 3. The model computes what is still missing, and that is stored.
 //! 4. `splice` puts the gaps' ids among the others.
 
@@ -58,6 +59,8 @@ struct Gap {
     word: usize,
     /// Where in `found` its ids belong.
     at: usize,
+    /// Whether the long table may have it.
+    may_be_long: bool,
     /// The number of its ids in the long table, which is zero if that lacks it too.
     long: usize,
 }
@@ -157,7 +160,7 @@ impl WordCache {
             scratch.computed.clear();
             if !scratch.missed.is_empty() {
                 compute(&scratch.missed, &mut scratch.computed);
-                self.store(text, &scratch.missed, &scratch.computed);
+                self.store(text, &scratch.missed, &scratch.computed, &mut scratch.long_probes);
             }
             memory::reserve(out, end + end_long + scratch.computed.ids.len() + BLOCK);
             splice(scratch, end, out, count);
@@ -186,12 +189,18 @@ impl WordCache {
             // In a loop of their own, more of these are under way at once.
             probes.iter().for_each(|&(_, place)| prefetch(table.as_ptr().wrapping_add(place)));
             for ((key, place), word) in probes.iter().zip(first..) {
-                match table[*place].slot_of(key).read(key, &mut found[end..end + 4]) {
+                let slot = table[*place].slot_of(key);
+                match slot.read(key, &mut found[end..end + 4]) {
                     Some(ids) => {
                         count(word, ids);
                         end += ids;
                     }
-                    None => gaps.push(Gap { word, at: end, long: 0 }),
+                    None => gaps.push(Gap {
+                        word,
+                        at: end,
+                        may_be_long: (*key == key::NONE) | (slot.key() == *key),
+                        long: 0,
+                    }),
                 }
             }
         }
@@ -207,15 +216,12 @@ impl WordCache {
         let mut end = 0;
         for gaps in gaps.chunks_mut(BATCH / 2) {
             long_probes.clear();
-            long_probes.extend(gaps.iter().map(|gap| {
-                let key = key::long(text, words[gap.word]);
-                let place = key::place(&key, self.long.len());
-                let [first, second] = &self.long[place].0;
-                [&first.key[0], &first.value[9], &second.key[0]].into_iter().for_each(|line| prefetch(line));
-                (key, place)
-            }));
-            for (gap, (key, place)) in gaps.iter_mut().zip(&*long_probes) {
-                match self.long[*place].slot_of(key).read(key, &mut found_long[end..]) {
+            long_probes
+                .extend(gaps.iter().filter(|gap| gap.may_be_long).map(|gap| self.fetch_long(text, words[gap.word])));
+            let mut probes = long_probes.iter();
+            for gap in gaps {
+                let probe = if gap.may_be_long { probes.next() } else { None };
+                match probe.and_then(|(key, place)| self.long[*place].slot_of(key).read(key, &mut found_long[end..])) {
                     Some(ids) => (gap.long, end) = (ids, end + ids),
                     None => missed.push(words[gap.word]),
                 }
@@ -224,16 +230,34 @@ impl WordCache {
         end
     }
 
+    /// Starts to fetch the word's bucket, and returns its key with that bucket's index.
+    #[inline(always)]
+    fn fetch_long(&self, text: &str, word: Span) -> (Key<6>, usize) {
+        let key = key::long(text, word);
+        let place = key::place(&key, self.long.len());
+        let [first, second] = &self.long[place].0;
+        [&first.key[0], &first.value[9], &second.key[0]].into_iter().for_each(|line| prefetch(line));
+        (key, place)
+    }
+
     #[inline(never)]
-    fn store(&self, text: &str, words: &[Span], computed: &Computed) {
-        for (&word, (ids, _)) in words.iter().zip(computed.iter()).filter(|(_, (_, cacheable))| *cacheable) {
-            if word.len() <= SHORT_BYTES && ids.len() <= ShortEntry::MOST_IDS {
+    fn store(&self, text: &str, words: &[Span], computed: &Computed, long_probes: &mut Vec<(Key<6>, usize)>) {
+        let cacheable =
+            || words.iter().zip(computed.iter()).filter_map(|(&word, (ids, may))| may.then_some((word, ids)));
+        let fits_short = |word: Span, ids: &[u32]| word.len() <= SHORT_BYTES && ids.len() <= ShortEntry::MOST_IDS;
+        let is_long = |word: Span, ids: &[u32]| word.len() <= LONG_BYTES && !fits_short(word, ids);
+        long_probes.clear();
+        for (word, ids) in cacheable() {
+            if word.len() <= SHORT_BYTES {
                 let key = key::short(text, word);
-                home(&self.short, &key).write(&key, ids);
-            } else if word.len() <= LONG_BYTES {
-                let key = key::long(text, word);
-                home(&self.long, &key).write(&key, ids);
+                home(&self.short, &key).write(&key, if fits_short(word, ids) { ids } else { &[] });
             }
+            if is_long(word, ids) {
+                long_probes.push(self.fetch_long(text, word));
+            }
+        }
+        for ((key, place), (_, ids)) in long_probes.iter().zip(cacheable().filter(|&(word, ids)| is_long(word, ids))) {
+            self.long[*place].write(key, ids);
         }
     }
 }
@@ -280,6 +304,25 @@ fn append(out: &mut Vec<u32>, source: &[u32], count: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_word_that_fits_either_table_is_computed_once() {
+        let (cache, mut scratch) = (WordCache::new(1 << 20), CacheScratch::default());
+        for (len, count) in (1..=LONG_BYTES + 1).flat_map(|len| (1..=20).map(move |count| (len, count))) {
+            let word = char::from(b'a' + count as u8).to_string().repeat(len);
+            let (ids, mut out, mut runs) = (Vec::from_iter(0..count), Vec::new(), 0);
+            for _ in 0..2 {
+                let compute = |_: &[Span], computed: &mut Computed| {
+                    runs += 1;
+                    computed.ids.extend(&ids);
+                    computed.end_word(true);
+                };
+                cache.encode((&word, &[Span::new(0, len)]), &mut scratch, &mut out, |_, _| {}, compute);
+            }
+            let fits = len <= LONG_BYTES && ids.len() <= LongEntry::MOST_IDS;
+            assert_eq!((out, runs), (ids.repeat(2), if fits { 1 } else { 2 }), "{word}");
+        }
+    }
 
     #[test]
     fn a_word_never_gets_another_words_ids_while_threads_overwrite_it() {

@@ -25,7 +25,7 @@ pub const MARK: char = '▁';
 pub const MAX_BYTES: usize = 1 << 30;
 /// Long text is split in blocks of about this size, which keeps the buffers in the CPU's cache. Tests
 /// use small ones, so that short texts are cut too.
-const BLOCK: usize = if cfg!(any(test, feature = "testing")) { 24 } else { 8 << 10 };
+pub const BLOCK: usize = if cfg!(any(test, feature = "testing")) { 24 } else { 8 << 10 };
 
 /// What the model's smallest tokens are.
 #[derive(Clone, Copy, PartialEq)]
@@ -180,7 +180,7 @@ impl Splitter {
     }
 
     /// `source` must not be empty.
-    #[inline]
+    #[inline(always)]
     pub fn split<'a>(&self, source: Passage<'a>, place: Place, scratch: &'a mut SplitScratch) -> Split<'a> {
         let SplitScratch { drafts: [draft, next_draft], words: [words, next_words], stretches, kernel } = scratch;
         memory::claim(source.text.len(), 48);

@@ -8,12 +8,12 @@ use super::arguments::{Arguments, Given};
 use super::{Call, Served, flag};
 use crate::assemble::Column;
 use crate::encode::{self, Input, Options};
+use crate::parallel::effort;
 use crate::python::convert::inputs;
 use crate::python::convert::outputs::{self, Object};
 use crate::python::convert::rows::{self, Rows};
 use crate::python::dispatch::shim::shim;
 use crate::python::{scope, work};
-use crate::tokens::Item;
 
 pub fn encode<'py>(call: &Call<'_, 'py>) -> Served<'py> {
     if let Some((text, options)) = bare_text(call) {
@@ -58,13 +58,14 @@ fn bare_text<'a, 'py>(call: &Call<'a, 'py>) -> Option<(&'a Bound<'py, PyString>,
 #[inline]
 fn encode_whole<'py>(call: &Call<'_, 'py>, text: &Bound<'py, PyString>, options: &Options) -> PyResult<Object<'py>> {
     let (py, engine) = (call.py(), call.engine());
-    let given = [Item { first: Input::Text(inputs::text(text)?), second: None }];
-    let effort = encode::effort(&engine.pipeline, &given, false);
-    let whole = work::run(py, effort, || encode::whole(&engine.pipeline, &given[0].first, options))?;
-    let len = whole.row().padded_len();
+    let text = inputs::text(text)?;
+    let effort = effort::encoding(text, engine.pipeline.fast.is_ok());
+    let whole = work::run(py, effort, || encode::whole(&engine.pipeline, &Input::Text(text), options))?;
+    let row = whole.row();
+    let len = row.padded_len();
     call.counts().count_encoded(1, len);
     warn_if_long(call, len)?;
-    rows::column(py, engine.ints, &whole.row(), Column::Ids)
+    rows::column(py, engine.ints, &row, Column::Ids)
 }
 
 pub fn settled_options<'py>(call: &Call<'_, 'py>, arguments: &mut Arguments<'py>) -> Option<Options> {

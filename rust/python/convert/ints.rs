@@ -12,8 +12,6 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::PyInt;
 
-use crate::memory::prefetch;
-
 /// Room for an object header, a size and one digit.
 type Cell = [u64; size_of::<ffi::PyObject>().div_ceil(8) + 2];
 
@@ -119,14 +117,6 @@ impl Ints {
         // SAFETY: as in `get`.
         let int = move || unsafe { Bound::from_owned_ptr_or_opt(py, self.cell(value)).unwrap_unchecked() };
         (value < self.filled as u32).then(|| std::iter::repeat_with(int))
-    }
-
-    /// The next garbage collection reads a short list's ints, one cache miss at a time.
-    #[inline]
-    pub fn prefetch(self, values: &[u32]) {
-        if values.len() <= 32 {
-            values.iter().for_each(|&value| prefetch(self.cell(value)));
-        }
     }
 }
 

@@ -11,6 +11,7 @@ use pyo3::types::{PyList, PyString, PyTuple, PyType};
 use pyo3::{ffi, intern};
 
 use super::ints::Ints;
+use crate::memory::prefetch;
 use crate::python::work;
 use crate::utf8;
 
@@ -18,6 +19,8 @@ pub type Object<'py> = Bound<'py, PyAny>;
 
 /// Items that are added to a list before other threads may run.
 const RUN: usize = 4096;
+/// Up to this many, a plain loop is faster than one of vectors.
+const FEW_IDS: usize = 32;
 /// Bytes from which a string is decoded here.
 const LONG_TEXT: usize = 1 << 13;
 
@@ -55,7 +58,11 @@ impl<'py> NewList<'py> {
     #[inline]
     pub fn add_ids(&mut self, ints: Ints, ids: &[u32]) -> PyResult<()> {
         let py = self.list.py();
-        ints.prefetch(ids);
+        if ids.len() <= FEW_IDS {
+            // The next garbage collection would read these one cache miss at a time.
+            let fetched = |&id| ints.get(py, id).inspect(|int| prefetch(int.as_ptr()));
+            return self.extend(ids.len(), ids.iter().map(fetched));
+        }
         for ids in ids.chunks(RUN) {
             match ints.get_all(py, ids) {
                 Some(objects) => self.extend(ids.len(), objects.map(Ok))?,

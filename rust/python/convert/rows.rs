@@ -31,7 +31,7 @@ pub struct Rows {
     pub items: Vec<Item<Held>>,
 }
 
-#[inline]
+#[inline(always)]
 pub fn column<'py>(py: Python<'py>, ints: Ints, row: &Row, column: Column) -> PyResult<Object<'py>> {
     let (mut list, mut added) = (NewList::new(py, row.padded_len())?, Ok(()));
     row.runs(column, |run| match run {
