@@ -47,6 +47,7 @@ mod _native {
         dispatch::state::{Plan, Version},
         engine::Engine,
         extras::chat::ChatTemplate,
+        extras::containers::copy_containers,
         extras::controls::Controls,
         extras::ranks::{encode_ranked, engine_of_ranks, may_have_run},
         extras::spans::{Layout, Trace, token_spans},

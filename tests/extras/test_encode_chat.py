@@ -10,6 +10,7 @@ import tokpool
 import zoo
 from same import SANITIZING, is_qualified
 from tokpool._extras.chats.rendering import Renderer
+from tokpool._native import copy_containers
 
 native = pytest.mark.skipif(not is_qualified("rendering"), reason="it needs native rendering")
 
@@ -123,6 +124,40 @@ def test_the_result_does_not_follow_later_changes_to_the_chat():
     chat[-1]["content"] += " No."
     chat += chat
     assert texts(tok, got) == texts(tok, pickle.loads(pickle.dumps(got))) == ["Yes.<|im_end|>"]
+
+
+@pytest.mark.parametrize("sequence", [list, tuple])
+@pytest.mark.parametrize("options", [{}, {"continue_final_message": True}])
+def test_the_result_does_not_follow_later_changes_to_nested_values(sequence, options):
+    tok, function, tools = zoo.pair("smollm2")[1], {"name": "ferry", "arguments": {"to": "Chur"}}, [{"name": "ferry"}]
+    turn = "<s>{{ m.role }}\n{{ m.content }}{{ m.tool_calls | tojson if m.tool_calls }}</s>\n"
+    source = "{{ tools | tojson }}{% for m in messages %}" + turn + "{% endfor %}" + PROMPT
+    chat = chat_of(["Wait.", "Noon."])
+    chat[1]["tool_calls"] = sequence([{"type": "function", "function": function}])
+    early, late = (tok.encode_chat(chat, chat_template=source, tools=tools, **options) for _ in range(2))
+    expected = early.assistant_mask
+    function["arguments"]["to"], function["name"] = "Sargans", "train"
+    tools.clear()
+    assert late.assistant_mask == expected
+
+
+def test_a_lost_call_is_noticed_after_it_was_taken_out_of_the_chat():
+    chat, calls = chat_of(["Wait."]), [{"type": "function", "function": {"name": "ferry", "arguments": {}}}]
+    chat[1]["tool_calls"] = calls
+    got = zoo.pair("smollm2")[1].encode_chat(chat)
+    calls.clear()
+    with pytest.raises(ValueError, match="leaves out a tool call of message 1"):
+        _ = got.assistant_mask
+
+
+def test_a_copy_of_a_chat_copes_with_a_cycle_and_with_very_deep_data():
+    cycle, deep, image = [], [], object()
+    cycle += [{"again": cycle, "image": image}]
+    for _ in range(100_000):
+        deep = [deep, (deep,)]
+    copy, copy_of_deep = copy_containers((cycle, deep))
+    assert copy is not cycle and copy[0]["again"] is copy and copy[0]["image"] is image
+    assert copy_of_deep is not deep and copy_of_deep[0] is copy_of_deep[1][0]
 
 
 def test_the_longest_ending_that_fits_is_kept():

@@ -1,6 +1,7 @@
 //! What the Python package uses beside a tokenizer's own methods.
 
 pub mod chat;
+pub mod containers;
 pub mod controls;
 pub mod ranks;
 pub mod spans;

@@ -12,7 +12,7 @@ from tokpool._extras.chats.rendering import LEADING, Located, Renderer, TextEnco
 from tokpool._extras.chats.result import EncodedChat, Found, undetermined
 from tokpool._extras.chats.tokens import in_tokens
 from tokpool._extras.truncating import checked_budget
-from tokpool._native import Trace
+from tokpool._native import Trace, copy_containers
 from tokpool._records.messages import Message, role_of
 from tokpool._templates import sanitizing
 
@@ -30,10 +30,10 @@ class _Encoded(NamedTuple):
 
 
 def encode_chat(tokenizer: Any, messages: Any, options: dict[str, Any]) -> EncodedChat:
-    renderer, [(messages, ids, trace)] = _encode_within_budget(tokenizer, [messages], options)
-    # Programs append to the ids, to the chat and to its last message, before they read the replies.
-    own, shown = (list(map(dict.copy, messages)) for _ in range(2))
-    return EncodedChat(ids, shown, functools.partial(_find, renderer, own, ids.copy(), trace))
+    """Programs edit the ids, the chat and the tools before they read the replies, which are found from copies."""
+    renderer, [(messages, ids, trace)] = _encode_within_budget(tokenizer, [messages], copy_containers(options))
+    shown = list(map(dict.copy, messages))
+    return EncodedChat(ids, shown, functools.partial(_find, renderer, copy_containers(shown), ids.copy(), trace))
 
 
 def encode_chats(
