@@ -70,6 +70,13 @@ def names_an_answer(key: str) -> bool:
     return _ANSWER.search(key) is not None
 
 
+def holder_of(key: str, record: Any) -> dict[str, Any] | None:
+    """The record if it has the key, or else its body, where OpenAI's batch files have most keys."""
+    if not isinstance(record, dict):
+        return None
+    return record if key in record else holder_of(key, record.get("body"))
+
+
 def usual_choice(record: Mapping[str, Any]) -> Choice | None:
     """A chat goes before a text beside it, which is seldom more than its first turn."""
     present = [key for key in KEYS if record.get(key) is not None]
@@ -110,13 +117,14 @@ def _unread_context(record: Mapping[str, Any], choice: Choice) -> list[str]:
     """The keys with more of the prompt, for which that choice has no place."""
     if choice.field == "text":
         return []
+    unread = ["system", "history", "input"]
     if messages := as_messages(record[choice.keys[0]]):
-        has_other_system = role_of(messages[0]) == "system" and texts_of(as_openai(messages)[0]) != [
-            record.get("system")
-        ]
-        unread = ["system"] * has_other_system + ["history"] * (choice.reply is None)
-    else:
-        unread = ["system", "history", "input"]
+        # A chat takes "system" unless it has another of its own, and "history" only as part of a prompt.
+        unread = []
+        if role_of(messages[0]) == "system" and texts_of(as_openai(messages)[0]) != [record.get("system")]:
+            unread.append("system")
+        if choice.reply is None:
+            unread.append("history")
     return [key for key in unread if key not in choice.keys and _has_something(parsed(record.get(key)))]
 
 

@@ -22,7 +22,7 @@ from tokpool._errors import CommandError
 from tokpool._records import files, json_column
 from tokpool._records.batch import Batch
 from tokpool._records.documents import Documents, Reader
-from tokpool._records.keys import Choice
+from tokpool._records.keys import Choice, holder_of
 
 _SUFFIXES = re.compile(f"({'|'.join(map(re.escape, files.SUFFIXES))})+$", re.IGNORECASE)
 
@@ -183,8 +183,7 @@ def _note(causes: list[tuple[int, object]], row: int, cause: object) -> None:
 def _has_key(batch: Batch, key: str) -> bool:
     if key in batch.columns or not isinstance(batch.records, list):
         return key in batch.columns
-    records = (record for record in batch.records if isinstance(record, dict))
-    return any(key in record or (isinstance(record.get("body"), dict) and key in record["body"]) for record in records)
+    return any(holder_of(key, record) for record in batch.records)
 
 
 def _one_ahead(pieces: Iterator[_Piece], pool: ThreadPoolExecutor) -> Iterator[_Piece]:

@@ -12,7 +12,7 @@ from tokpool._errors import CommandError
 from tokpool._extras.columns import chats, texts
 from tokpool._records.batch import Batch
 from tokpool._records.documents import Documents
-from tokpool._records.keys import Choice
+from tokpool._records.keys import Choice, holder_of
 from tokpool._records.prompts import Chat
 
 # Is told the row and the cause.
@@ -116,20 +116,13 @@ def _appended(column: Any, value: int) -> Any:
     return pa.chunked_array(list(map(of, column.chunks)), column.type)
 
 
-def _value_of(record: Any, key: str) -> Any:
-    """OpenAI's batch files have most keys one level down."""
-    if not isinstance(record, dict):
-        return None
-    return record[key] if key in record else _value_of(record.get("body"), key)
-
-
 def kept_column(batch: Batch, key: str, rows: Any, kind: Any) -> Any:
     """`kind` is its type in the outputs so far, or None."""
     try:
         if not isinstance(batch.records, list):
             column = batch.records[key].take(rows) if key in batch.records.column_names else pa.nulls(len(rows))
         else:
-            values = [_value_of(batch.records[row], key) for row in rows]
+            values = [(holder_of(key, batch.records[row]) or {}).get(key) for row in rows]
             if isinstance(kind, pa.JsonType) or any(isinstance(value, dict | list) for value in values):
                 # A struct's fields would be those of the first records.
                 column = pa.array([None if value is None else json.dumps(value) for value in values], pa.json_())
