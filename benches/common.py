@@ -2,7 +2,9 @@
 
 import ctypes
 import gc
+import importlib
 import os
+import sys
 import sysconfig
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +14,10 @@ from typing import Any
 
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT / "tests/integrations"))
+servers = importlib.import_module("servers")
 
 MODEL = "HuggingFaceTB/SmolLM3-3B"
 # About 520 tokens of English.

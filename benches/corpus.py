@@ -8,7 +8,6 @@ only network: tests/integrations/loopback_only.sh python benches/corpus.py FOLDE
 import argparse
 import os
 import runpy
-import socket
 import sys
 import tempfile
 import time
@@ -22,6 +21,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import tokpool
+from common import servers
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 FILES = 16
@@ -90,7 +90,7 @@ def main() -> int:
     parser.add_argument("--times", type=int, default=1, help="how many times that tokpool gets")
     parser.add_argument("--jobs", default="datasets,polars,ray")
     args = parser.parse_args()
-    if any(name != "lo" for _, name in socket.if_nameindex()):
+    if not servers.has_only_loopback():
         parser.error("run this through tests/integrations/loopback_only.sh")
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "HF_HUB_OFFLINE": "1", "RAY_DATA_DISABLE_PROGRESS_BARS": "1"}
     import ray

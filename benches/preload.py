@@ -5,20 +5,15 @@ It is the pages that no other process shares, after the worker has served prompt
 """
 
 import argparse
-import importlib
 import os
 import statistics
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import common
 import psutil
-
-ROOT = Path(__file__).parents[1]
-sys.path.append(str(ROOT / "tests/integrations"))
-servers = importlib.import_module("servers")
+from common import ROOT, servers
 
 
 def megabytes_a_worker(prompts: list[str], *flags: str) -> float:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import common
 import psutil
-from vllm_serve import PATH, chats, servers
+from common import servers
+from vllm_serve import PATH, chats
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -5,7 +5,6 @@ No model runs: each request's output is its own prompt. It needs the environment
 
 import argparse
 import contextlib
-import importlib
 import os
 import sys
 import tempfile
@@ -16,9 +15,7 @@ from typing import Any
 
 import common
 import psutil
-
-sys.path.append(str(Path(__file__).parents[1] / "tests/integrations"))
-servers = importlib.import_module("servers")
+from common import servers
 
 PATH = "/v1/chat/completions"
 SCHEMA = {"type": "object", "properties": {"key": {"type": "string", "description": "What to look up."}}}
