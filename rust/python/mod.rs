@@ -52,6 +52,7 @@ mod _native {
         extras::ranks::{encode_ranked, engine_of_ranks, may_have_run},
         extras::spans::{Layout, Trace, token_spans},
         extras::stream::{DecodeStream, new_stream},
+        extras::syntax::parse_python,
         scope::{read_scopes_with, scope_number},
     };
     use super::{convert::inputs, work};

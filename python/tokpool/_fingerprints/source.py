@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from tokpool._native import parse_python
+
 _WITHOUT_EFFECT = frozenset({"annotation", "returns", "type_comment", "type_params", "ctx", "kind"})
 
 
@@ -49,7 +51,7 @@ def of_module(namespace: dict[str, Any]) -> Iterator[str]:
     """The digest of its very text, which is quick to take, and then that of its syntax tree."""
     if text := "\n".join(_file(namespace).lines):
         yield digest(text)
-        yield _outline(ast.parse(text)).digest
+        yield _outline(parse_python(text)).digest
 
 
 _outlines: dict[tuple[Any, CodeType], Outline | None] = {}
@@ -63,7 +65,7 @@ def _of_source(function: FunctionType) -> Outline | None:
     while end < len(lines) and not lines[end][: indent + 1].strip(" )").partition("#")[0]:
         end += 1
     try:
-        tree: Any = ast.parse("\n".join(["if 1:"] * bool(indent) + lines[first:end])).body[0]
+        tree = parse_python("\n".join(["if 1:"] * bool(indent) + lines[first:end])).body[0]
     except SyntaxError:
         return None
     definition = tree.body[0] if indent else tree

@@ -6,3 +6,4 @@ pub mod controls;
 pub mod ranks;
 pub mod spans;
 pub mod stream;
+pub mod syntax;
