@@ -182,7 +182,10 @@ def read_again(backend: Tokenizer, old: Snapshot, additions: Mapping[int, Added]
 
 def read_edits(backend: Tokenizer, old: Snapshot, additions: Mapping[int, Added] | None) -> Snapshot:
     """The same with the model of `old`, sharing whatever else is unchanged."""
-    changed, marks = _read_parts(backend, tuple(name for name in PARTS if not old.has_part(backend, name)))
+    doubtful = tuple(name for name in PARTS if name not in old.marks or not old.has_part(backend, name))
+    parts, marks = _read_parts(backend, doubtful)
+    changed = {name: part for name, part in parts.items() if name in old.marks or part != old.parts[name]}
+    marks = {name: marks[name] for name in changed if name in marks}
     has_old_patterns = old.has_old_patterns or "normalizer" in changed
 
     # The engine takes `news` beside the tokens that it has, or in their place.
