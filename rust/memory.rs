@@ -31,7 +31,7 @@ pub fn reserve<T>(values: &mut Vec<T>, more: usize) {
 }
 
 /// `String::push_str` that throws.
-#[inline]
+#[inline(always)]
 pub fn append(text: &mut String, more: &str) {
     if text.try_reserve(more.len()).is_err() {
         exhausted(text.len() + more.len());

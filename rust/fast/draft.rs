@@ -17,7 +17,7 @@ impl<'a> Passage<'a> {
         Self { text, origins: None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn slice(self, range: Range<usize>) -> Self {
         Self { text: &self.text[range.clone()], origins: self.origins.map(|origins| &origins[range]) }
     }
@@ -56,7 +56,7 @@ impl Draft {
         Passage { text: &self.text, origins: source.origins.map(|_| &self.origins[..]) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn keep(&mut self, source: Passage) {
         memory::append(&mut self.text, source.text);
         if let Some(origins) = source.origins {
@@ -66,7 +66,7 @@ impl Draft {
     }
 
     /// Appends text that stands for byte `at` of `source`.
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self, text: &str, source: Passage, at: usize) {
         memory::append(&mut self.text, text);
         if let Some(origins) = source.origins {

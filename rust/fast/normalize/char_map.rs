@@ -85,7 +85,11 @@ impl CharMap {
                 let result = self.page(c).results[c as usize % PAGE].each_ref().map(|half| half.load(Relaxed));
                 let result = &bytemuck::bytes_of(&result)[..usize::from(class - MAPPED)];
                 out.keep(source.slice(done..at));
-                out.put(std::str::from_utf8(result).expect("a string was remembered"), source, at);
+                match *result {
+                    // Most are small letters and spaces, whose known length spares a call of `memcpy`.
+                    [byte @ ..0x80] => out.put(char::from(byte).encode_utf8(&mut [0; 4]), source, at),
+                    _ => out.put(std::str::from_utf8(result).expect("a string was remembered"), source, at),
+                }
                 done = at + c.len_utf8();
             }
         }

@@ -234,7 +234,8 @@ fn split_at_marks(text: &str, words: &[Span], mark: char, glued: &[char], out: &
             let Some(word) = words.next() else { return };
             rest = word;
         }
-        if at > rest.start as usize && text[at..].starts_with(mark) && !text[..at].ends_with(glued) {
+        // Given a closure, `starts_with` does not call `memcmp`.
+        if at > rest.start as usize && text[at..].starts_with(|c| c == mark) && !text[..at].ends_with(glued) {
             out.push(Span::new(rest.start as usize, at));
             rest.start = at as u32;
         }
