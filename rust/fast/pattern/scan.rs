@@ -108,7 +108,8 @@ impl Scanner {
         let (marks, mut len, mut at) = (&mut out.marks[..], out.len, from);
         while at < text.len() {
             let (class, width) = dfa.classes.at(text, at);
-            let entry = self.table[row + class];
+            // Each step waits for `row`, so the class is added first.
+            let entry = self.table[class..][row];
             if entry == IRREGULAR {
                 break;
             }
