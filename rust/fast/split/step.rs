@@ -225,6 +225,7 @@ fn gather(stretches: &Stretches, base: u32, behavior: Behavior, invert: bool, ou
     out.truncate(len - usize::from(out[len - 1].start == out[len - 1].end));
 }
 
+#[expect(clippy::manual_pattern_char_comparison, reason = "given a `char`, `starts_with` calls `memcmp`")]
 fn split_at_marks(text: &str, words: &[Span], mark: char, glued: &[char], out: &mut Vec<Span>) {
     let lead = mark.encode_utf8(&mut [0; 4]).as_bytes()[0];
     let (mut words, mut rest) = (words.iter().copied(), Span::default());
@@ -234,7 +235,6 @@ fn split_at_marks(text: &str, words: &[Span], mark: char, glued: &[char], out: &
             let Some(word) = words.next() else { return };
             rest = word;
         }
-        // Given a closure, `starts_with` does not call `memcmp`.
         if at > rest.start as usize && text[at..].starts_with(|c| c == mark) && !text[..at].ends_with(glued) {
             out.push(Span::new(rest.start as usize, at));
             rest.start = at as u32;
