@@ -1,6 +1,6 @@
 //! `ast.parse` for any number of threads.
 //!
-//! Python 3.11.5 to 3.11.7 count a tree's depth in one place for all threads. A garbage collection during a parse
+//! Python 3.11.7 and earlier count a tree's depth in one place for all threads. A garbage collection during a parse
 //! can let another thread parse too, and the first then raises `SystemError`. From 3.12 on none runs inside C code.
 
 use pyo3::prelude::*;
